@@ -1,0 +1,64 @@
+"""Compile a language model into a program that answers when that pays and refuses when it does not."""
+
+import os
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from demur.errors import DemurError, InputError, ModelError
+from demur.question import Question, Task
+from demur.risk import Risk
+
+if TYPE_CHECKING:
+    from demur.data.columns import Layout
+    from demur.eval.compare import compare
+    from demur.eval.gamble import gamble
+    from demur.eval.metric import metric
+    from demur.optimize.compile import compile
+    from demur.programs.decision import Decision
+    from demur.programs.program import load
+    from demur.serving.export import export
+
+__all__ = [
+    "Decision",
+    "DemurError",
+    "InputError",
+    "Layout",
+    "ModelError",
+    "Question",
+    "Risk",
+    "Task",
+    "compare",
+    "compile",
+    "export",
+    "gamble",
+    "load",
+    "metric",
+]
+
+# Imported on first use, so that an application never pays for MLflow, Optuna or pandas.
+_HOMES = {
+    "Decision": "programs.decision",
+    "Layout": "data.columns",
+    "compare": "eval.compare",
+    "compile": "optimize.compile",
+    "export": "serving.export",
+    "gamble": "eval.gamble",
+    "load": "programs.program",
+    "metric": "eval.metric",
+}
+
+# These libraries would otherwise report usage or fetch price lists. They read the switches as they are imported.
+for _name, _value in {
+    "MLFLOW_DISABLE_TELEMETRY": "true",
+    "MLFLOW_MODEL_CATALOG_URI": "",
+    "LITELLM_LOCAL_MODEL_COST_MAP": "True",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    "HF_UPDATE_DOWNLOAD_COUNTS": "0",
+}.items():
+    os.environ.setdefault(_name, _value)
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'demur' has no attribute {name!r}")
+    return getattr(import_module(f"demur.{_HOMES[name]}"), name)
