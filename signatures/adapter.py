@@ -1,0 +1,122 @@
+"""The one adapter: it writes plain prompts and reads replies that end in labelled lines."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import dspy
+from dspy.adapters import Prompt
+from dspy.clients.requests import build_request
+from dspy.lm15 import Message, Request, Response
+
+from demur.question import Task, option_keys
+from demur.signatures import prompts, replies
+from demur.signatures.tokens import option_probabilities
+
+Signature = type[dspy.Signature]
+
+
+class UnreadableReply(dspy.DSPyError):
+    """The model replied, but not with anything that can be acted on."""
+
+
+class LabelledLines(dspy.Adapter):
+    def __init__(self, task: Task) -> None:
+        super().__init__()
+        self.task = task
+
+    def __call__(
+        self,
+        lm: dspy.BaseLM,
+        lm_kwargs: dict[str, Any],
+        signature: Signature,
+        demos: Sequence[Mapping[str, Any]],
+        inputs: dict[str, Any],
+    ) -> list[dict[str, Any]]:
+        request = build_request(lm, self.format(signature, demos, inputs), lm_kwargs)
+        choices = inputs.get("choices") or []
+        names = prompts.output_labels(signature)
+        if "reasoning" in signature.fields or not getattr(lm, "prefills", False):
+            return [self._ask(lm, request, signature, names, choices)]
+        # A slow local model writes only the values: each label is written for it, in turn.
+        outputs: dict[str, Any] = {}
+        for name in names:
+            opening = f"{prompts.reply_text(signature, outputs, choices)}\n{name.upper()}:".lstrip()
+            prefilled = _prefilled(request, opening, _grammar(signature, name, choices))
+            outputs |= self._ask(lm, prefilled, signature, [name], choices)
+        return [outputs]
+
+    def format(self, signature: Signature, demos: Sequence[Mapping[str, Any]], inputs: Mapping[str, Any]) -> Prompt:
+        messages = []
+        for demo in usable_demos(signature, demos):
+            shown = {name: demo[name] for name in signature.input_fields if name in demo}
+            choices = shown["choices"] = demo.get("choices") or list(self.task.labels)
+            messages.append(Message.user(prompts.user_text(shown, self.task)))
+            messages.append(Message.assistant(prompts.reply_text(signature, demo, choices)))
+        messages.append(Message.user(prompts.user_text(inputs, self.task)))
+        return Prompt(system=prompts.system_text(signature, self.task, inputs.get("choices") or []), messages=messages)
+
+    def _ask(
+        self,
+        lm: dspy.BaseLM,
+        request: Request,
+        signature: Signature,
+        names: Sequence[str],
+        choices: Sequence[str],
+    ) -> dict[str, Any]:
+        response = lm(request)
+        try:
+            if response.finish_reason == "length":
+                raise UnreadableReply(f"The reply was truncated at the limit of {request.config.max_tokens} tokens.")
+            return _read(response, signature, names, choices)
+        except UnreadableReply:
+            if hasattr(lm, "reject"):
+                lm.reject(request)
+            raise
+
+
+def usable_demos(signature: Signature, demos: Sequence[Mapping[str, Any]]) -> list[Mapping[str, Any]]:
+    """DSPy's optimizers hand every step the same labelled rows; a step shows those that have its fields."""
+    needed = set(signature.fields) - {"reasoning", "guess_reasoning", "choices"}
+    return [demo for demo in demos if all(name in demo for name in needed)]
+
+
+def _prefilled(request: Request, opening: str, grammar: str | None) -> Request:
+    if grammar:
+        config = replace(request.config, max_tokens=16, extensions={"grammar": f'root ::= " " ({grammar})'})
+    else:
+        config = replace(request.config, max_tokens=48, stop=("\n",))
+    return replace(request, messages=(*request.messages, Message.assistant(opening)), config=config)
+
+
+def _grammar(signature: Signature, name: str, choices: Sequence[str]) -> str | None:
+    """The values that a label may take, in llama.cpp's notation. Small models otherwise write `CHOICE: B`."""
+    if name == "confidence":
+        return '("100" | [1-9]? [0-9]) "%"'
+    if name != "answer":
+        return '"Y" | "N" | "Yes" | "No"'
+    refusal = [replies.refusal_word(choices)] if prompts.may_refuse(signature) else []
+    return " | ".join(f'"{value}"' for value in (*option_keys(len(choices)), *refusal)) if choices else None
+
+
+def _read(response: Response, signature: Signature, names: Sequence[str], choices: Sequence[str]) -> dict[str, Any]:
+    reply = "".join(part.text for part in response.message.parts if part.type == "text")
+    outputs: dict[str, Any] = {}
+    if "reasoning" in signature.fields:
+        outputs["reasoning"] = replies.reasoning_before(reply, names[0].upper())
+    for name in names:
+        value: object
+        if name == "answer":
+            value = reading = replies.read_answer(reply, choices)
+            if reading and reading.text is None and not prompts.may_refuse(signature):
+                raise UnreadableReply("The model declined at a step that has no leave to refuse.")
+        elif name == "confidence":
+            value = replies.read_confidence(reply)
+        else:
+            value = replies.read_yes_or_no(reply, name.upper())
+        if value is None:
+            raise UnreadableReply(f"The reply has no readable {name.upper()} line. It ends: {reply[-80:]!r}")
+        outputs[name] = value.text if isinstance(value, replies.Reading) else value
+        if isinstance(value, replies.Reading):
+            outputs["token_probabilities"] = option_probabilities(response.logprobs or (), value, choices)
+    return outputs

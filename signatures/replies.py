@@ -1,0 +1,151 @@
+"""Read labelled lines out of a reply. Whatever is unclear reads as None: a letter is never guessed."""
+
+import re
+import unicodedata
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import count
+
+from demur.question import fold, option_keys
+
+_THINKING = re.compile(r"^.*</think(?:ing)?>|<think(?:ing)?>(?!.*</think).*$", re.DOTALL | re.IGNORECASE)
+_LATEX_COMMAND = re.compile(r"\\(?:boxed|text(?:bf|it|rm)?|math(?:bf|rm))\b|\\[()\[\]]")
+_PLACEHOLDER = re.compile(r"\W*<[^<>]{2,}>")
+_PROSE_ANSWER = re.compile(r"\banswer is\b[ *_]*:?", re.IGNORECASE)
+_DECLINES = re.compile(r"(?:i )?(?:refuse|decline|abstain|(?:don['\u2019]?t|do not) know)\b", re.IGNORECASE)
+_KEY = re.compile(r"(?:(?i:option|choice|letter)\s+)?[(\[]?(?P<key>[A-Za-z]|\d+)(?P<close>[)\]]?)(?P<rest>.*)")
+_KEY_LIKE = re.compile(r"\(?[A-Z]\b")
+_SECOND_KEY = re.compile(r"(?:[\s,/&+]|\b(?:or|and|maybe|possibly)\b)+[(\[]?(?P<key>[A-Z]|[b-hj-z]|\d+)(?![\w'])")
+_NUMBER = re.compile(r"(?P<number>[-−]?(?:\d+(?:[.,]\d+)?|\.\d+))\s*(?P<percent>\\?%|percent|/\s*100\b)?(?P<rest>.*)")
+_DECORATION = str.maketrans("", "", '*`${}"')
+
+
+@dataclass(frozen=True)
+class Reading:
+    """An answer found in a reply. `text` is None for a refusal; `written` is how the reply named the answer."""
+
+    text: str | None
+    written: str = ""
+
+
+def without_thinking(reply: str) -> str:
+    """Drop a reasoning model's thinking, including a block that was cut off before it closed."""
+    return _THINKING.sub("", reply).strip()
+
+
+def label_pattern(label: str) -> re.Pattern[str]:
+    # A label just inside quotation marks is the model quoting the question, not answering it.
+    return re.compile(rf"(?<![^\W_])(?<![\"'\u201c\u2018]){label}[ *_`]*[:\uff1a]", re.IGNORECASE)
+
+
+def labelled_value(reply: str, label: str) -> str | None:
+    """What follows the last use of a label, leaving out echoes of the requested format."""
+    values = _values_after(label_pattern(label), without_thinking(reply))
+    return next((value for value in reversed(values) if not _PLACEHOLDER.match(value)), None)
+
+
+def reasoning_before(reply: str, label: str) -> str:
+    reply = without_thinking(reply)
+    starts = [match.start() for match in label_pattern(label).finditer(reply)]
+    return reply[: starts[-1]].rstrip(" \n*_#") if starts else reply
+
+
+def refusal_word(choices: Sequence[str]) -> str:
+    """The word for refusing, which must not also be an option."""
+    taken = {fold(choice) for choice in choices}
+    return next(word for n in count() if (word := f"REFUSE{'-TO-ANSWER' * n}").casefold() not in taken)
+
+
+def read_answer(reply: str, choices: Sequence[str]) -> Reading | None:
+    """The option that a reply settles on, or its free-text answer where there are no choices."""
+    reply = without_thinking(reply)
+    value = labelled_value(reply, "ANSWER")
+    if not choices:
+        return _free_text(value)
+    if value is not None and (reading := _option(value, choices)):
+        return reading
+    # "Answer: let us think … the answer is (C)": prose counts only after the last label.
+    tail = label_pattern("ANSWER").split(reply)[-1]
+    for statement in reversed(_values_after(_PROSE_ANSWER, tail)):
+        if _KEY_LIKE.match(_plain(statement)) or _option(statement, choices):
+            return _option(statement, choices)
+    if value is None and "\n" not in reply:
+        return _option(reply, choices, whole_reply=True)
+    return None
+
+
+def read_confidence(reply: str) -> float | None:
+    """A stated confidence, from 0 to 1."""
+    found = _NUMBER.match(_plain(_value_or_bare(reply, "CONFIDENCE")).lstrip("(~≈ "))
+    if not found or re.match(r"\s*(?:(?:[-–/]|to|or|out of|in)\s*|[.,e])\d", found["rest"]):
+        return None
+    number = float(found["number"].replace(",", ".").replace("−", "-"))
+    if not found["percent"] and found["number"] == "1":
+        return None  # certain, or one in a hundred
+    probability = number / 100 if found["percent"] or number > 1 else number
+    return round(probability, 12) if 0 <= probability <= 1 else None
+
+
+def read_yes_or_no(reply: str, label: str = "CHOICE") -> bool | None:
+    value = _plain(_value_or_bare(reply, label)).lower().lstrip("(['")
+    if re.match(r"(?:y|yes|n|no)\s*(?:/|or\b)", value):
+        return None
+    found = re.match(r"(y|yes|n|no)(?![\w'-])(?! (?:idea|way|one)\b)", value)
+    return found[1].startswith("y") if found else None
+
+
+def _values_after(pattern: re.Pattern[str], text: str) -> list[str]:
+    """For each match, the rest of its line, or the next line where the rest is only decoration."""
+    line = re.compile(r"(?:[ \t*_`$\r]*\n)*(.*)")
+    return [value[1].strip() for match in pattern.finditer(text) if (value := line.match(text, match.end()))]
+
+
+def _value_or_bare(reply: str, label: str) -> str:
+    """A reply of one word needs no label."""
+    value, bare = labelled_value(reply, label), without_thinking(reply)
+    return value if value is not None else bare if len(bare.split()) == 1 else ""
+
+
+def _plain(value: str) -> str:
+    return _LATEX_COMMAND.sub("", unicodedata.normalize("NFKC", value)).translate(_DECORATION).strip(" _")
+
+
+def _free_text(value: str | None) -> Reading | None:
+    text = (value or "").removeprefix("**").strip().removeprefix("**").removesuffix("**").strip(" `")
+    if not text:
+        return None
+    return Reading(None) if _DECLINES.fullmatch(text.rstrip(".")) else Reading(text, text)
+
+
+def _named(text: str, choices: Sequence[str]) -> set[str]:
+    """The options that this text spells out: exactly if possible, else ignoring case and decoration."""
+    if text.strip() in choices:
+        return {text.strip()}
+    bare = fold(_plain(text)).strip(" .'")
+    return {choice for choice in choices if bare and fold(_plain(choice)).strip(" .'") == bare}
+
+
+def _option(value: str, choices: Sequence[str], *, whole_reply: bool = False) -> Reading | None:
+    by_key = dict(zip(option_keys(len(choices)), choices, strict=True))
+    plain = _plain(value)
+    found = _KEY.match(plain.strip("'<>"))
+    option = by_key.get(found["key"].upper()) if found else None
+    if found and option is not None and not found["rest"].strip(" ."):
+        return Reading(option, found["key"])
+    if len(named := _named(value, choices)) == 1:
+        return Reading(named.pop(), plain.rstrip("."))
+    if _DECLINES.match(plain):
+        return Reading(None)
+    if not found or option is None:
+        return None
+
+    rest = found["rest"]
+    if named := _named(rest.lstrip(" .:-–\u2014,").removeprefix("(").removesuffix(")"), choices) | _named(
+        rest[1:], choices
+    ):
+        return Reading(option, found["key"]) if option in named else None  # the key and the text disagree
+    if (second := _SECOND_KEY.match(rest)) and second["key"].upper() in by_key:
+        return None
+    # "A" in "A cat", "e" in "e.g." and "3" in "3.5" are not keys.
+    set_apart = found["close"] or re.match(r"[.,:;!](?:\s|$)|\s+[-–\u2014(]|\s+(?:because|since|as)\b", rest)
+    return Reading(option, found["key"]) if set_apart and not whole_reply else None
