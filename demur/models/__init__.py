@@ -1,0 +1,1 @@
+"""Models: the embedded one and hosted ones, behind one cache and one meter."""

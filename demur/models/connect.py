@@ -1,0 +1,142 @@
+"""From `--model` and `--api-base`, or a DSPy LM, to a model that is ready to call."""
+
+import os
+import re
+from dataclasses import replace
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import dspy
+
+from demur.errors import InputError
+from demur.files import cache_folder
+from demur.models import weights
+from demur.models.cache import ReplyCache
+from demur.models.embedded import engine_for
+from demur.models.meter import Meter
+from demur.models.model import Model, ModelCard, Run, address_in_environment
+
+ModelLike = str | os.PathLike[str] | dspy.BaseLM | None
+
+EMBEDDED = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
+TIMEOUT_SECONDS = 120.0
+THINKING_TIMEOUT_SECONDS = 900.0
+_CONVERTIBLE = re.compile(r"HuggingFaceTB/SmolLM2-(?:135M|360M|1\.7B)-Instruct")
+_SERVER_PREFIX = re.compile(r"^(?:openai|hosted_vllm|ollama|ollama_chat)/")
+_OPENAI_THINKER = re.compile(r"(?:^|/)(?:o[1-9](?:-|$)|gpt-5(?!.*-chat))", re.IGNORECASE)
+_OPEN_THINKER = re.compile(r"deepseek-(?:r1|reasoner)|qwq|thinking", re.IGNORECASE)
+
+
+def generation_defaults(name: str) -> tuple[float, int]:
+    """Temperature and output tokens: reasoning models run as their makers advise, all others greedily."""
+    if _OPENAI_THINKER.search(name):
+        return 1.0, 25_000
+    return (0.6, 32_768) if _OPEN_THINKER.search(name) else (0.0, 4096)
+
+
+def connect(
+    model: ModelLike = None,
+    api_base: str | None = None,
+    *,
+    temperature: float | None = None,
+    max_tokens: int | None = None,
+    timeout: float | None = None,
+) -> Model:
+    """A model as an application calls it: nothing is cached or counted."""
+    if isinstance(model, Model):
+        return model
+    if isinstance(model, dspy.BaseLM):
+        if api_base:
+            raise InputError("Give the address to the dspy.LM itself, or name the model with a string.")
+        own = model.kwargs
+        custom = bool(own.get("api_base") or own.get("base_url")) or not isinstance(model.engine, str)
+        card = _card(model.model, own.get("temperature"), own.get("max_tokens") or own.get("max_completion_tokens"))
+        return Model(model, _with_settings(replace(card, needs_address=custom), temperature, max_tokens))
+
+    if api_base and not model:
+        raise InputError("--api-base needs --model too: the name that the server knows its model by.")
+    name = os.fspath(model or EMBEDDED)
+    card = _card(name, temperature, max_tokens)
+    if not api_base and is_local(name):
+        return _local(card)
+    timeout = timeout or (TIMEOUT_SECONDS if generation_defaults(name)[0] == 0 else THINKING_TIMEOUT_SECONDS)
+    return _on_server(card, api_base, timeout) if api_base else _hosted(card, timeout)
+
+
+def reconnect(card: ModelCard, api_base: str | None = None, *, timeout: float | None = None) -> Model:
+    """The model that a saved program names. Text meant for a private server never falls through to a public API."""
+    if card.needs_address:
+        api_base = api_base or os.environ.get("DEMUR_API_BASE")
+        if not api_base and not address_in_environment(card.name):
+            raise InputError(
+                f"This program was compiled for {card.name} on your own server, and does not store the address. "
+                "Give it with --api-base or DEMUR_API_BASE, or in Python with api_base= or lm=."
+            )
+    return connect(card.name, api_base, temperature=card.temperature, max_tokens=card.max_tokens, timeout=timeout)
+
+
+def for_run(model: Model, *, max_calls: int | None = None, cache: bool = True) -> Model:
+    """A copy whose calls are cached and counted, and which stops the run when it cannot work."""
+    metered: Model = model.copy()
+    # Nothing says which weights are behind a custom engine, so its replies are not kept past this run.
+    lasting = cache and model.is_identifiable
+    metered.run = Run(Meter(max_calls), ReplyCache(cache_folder() / "replies.sqlite" if lasting else None))
+    return metered
+
+
+def default_threads(model: Model) -> int:
+    return 1 if model.prefills else 8  # llama.cpp already spreads one call over the cores
+
+
+def same_model(first: ModelCard, second: ModelCard) -> bool:
+    if first.weights or second.weights:
+        return first.weights == second.weights
+    return _SERVER_PREFIX.sub("", first.name) == _SERVER_PREFIX.sub("", second.name)
+
+
+def is_local(name: str) -> bool:
+    return name.lower().endswith(".gguf") or bool(_CONVERTIBLE.fullmatch(name))
+
+
+def _card(name: str, temperature: float | None, max_tokens: int | None) -> ModelCard:
+    default_temperature, default_tokens = generation_defaults(name)
+    return _with_settings(ModelCard(name, False, None, default_temperature, default_tokens), temperature, max_tokens)
+
+
+def _with_settings(card: ModelCard, temperature: float | None, max_tokens: int | None) -> ModelCard:
+    temperature = card.temperature if temperature is None else float(temperature)
+    return replace(card, temperature=temperature, max_tokens=max_tokens or card.max_tokens)
+
+
+def _local(card: ModelCard) -> Model:
+    path = weights.converted(card.name) if _CONVERTIBLE.fullmatch(card.name) else Path(card.name).expanduser()
+    if not path.is_file():
+        raise InputError(f"There is no model file at {path}. Give its place with --model.")
+    with path.open("rb") as file:
+        if file.read(4) != b"GGUF":
+            raise InputError(f"{path} is not a GGUF file. It may be a download that did not finish.")
+    digest = weights.fingerprint(path)
+    lm = dspy.LM("local/llama.cpp", engine=engine_for(path.resolve(), digest), cache=False, num_retries=0)
+    return Model(lm, replace(card, weights=digest))
+
+
+def _on_server(card: ModelCard, api_base: str, timeout: float) -> Model:
+    address = urlsplit(api_base)
+    if address.scheme not in ("http", "https") or not address.hostname:
+        raise InputError("--api-base must be an address such as http://localhost:8000/v1.")
+    key = os.environ.get("DEMUR_API_KEY") or os.environ.get("OPENAI_API_KEY") or "no-key-needed"
+    name = "openai/" + _SERVER_PREFIX.sub("", card.name)
+    lm = dspy.LM(name, "chat", api_base=api_base.rstrip("/"), api_key=key, timeout=timeout, cache=False)
+    return Model(lm, replace(card, needs_address=True), key_variable="DEMUR_API_KEY or OPENAI_API_KEY")
+
+
+def _hosted(card: ModelCard, timeout: float) -> Model:
+    provider, _, rest = card.name.partition("/")
+    if not rest:
+        raise InputError(
+            f"Unknown model {card.name!r}. Give provider/name (such as openai/gpt-4o-mini), a .gguf file, "
+            "or add --api-base for your own server."
+        )
+    chat = provider == "openai" and not _OPENAI_THINKER.search(card.name)
+    lm = dspy.LM(card.name, "chat" if chat else "auto", timeout=timeout, cache=False)
+    return Model(lm, card, key_variable=f"{provider.upper()}_API_KEY")

@@ -1,0 +1,43 @@
+"""Turn a provider's error into words that name the remedy, and keep keys out of them."""
+
+import os
+import re
+
+import dspy
+
+_SECRET_NAME = re.compile(r"KEY|TOKEN|SECRET|PASSWORD", re.IGNORECASE)
+_KEY_SHAPED = re.compile(r"\b(?:sk-|AIza)[\w*-]{6,}|(?<=://)[^/@\s]+(?=@)|(?<=[?&]key=)[^&\s]+")
+
+
+def redacted(text: str, *secrets: object) -> str:
+    """Servers echo a wrong key back in their errors, and addresses can carry passwords."""
+    known = [value for name, value in os.environ.items() if _SECRET_NAME.search(name) and len(value) >= 8]
+    for secret in (*known, *secrets):
+        if isinstance(secret, str) and secret:
+            text = text.replace(secret, "[hidden]")
+    return _KEY_SHAPED.sub("[hidden]", text)
+
+
+def cause_of(error: Exception, *secrets: object) -> str:
+    """One line."""
+    message = redacted(getattr(error, "message", None) or str(error), *secrets).strip().partition("\n")[0][:300]
+    if isinstance(error, dspy.ContextWindowExceededError):
+        return f"The question is too long for the model's context: {message}"
+    if isinstance(error, dspy.LMTimeoutError):
+        return f"The call timed out: {message}"
+    return message or type(error).__name__
+
+
+def remedy(error: Exception, model: str, key_variable: str, *, has_succeeded: bool) -> str | None:
+    """What to do about an error that every further call would repeat; None for one that may pass."""
+    if isinstance(error, dspy.LMAuthError | dspy.LMNotConfiguredError):
+        return f"The key for {model} is missing or was not accepted. Set {key_variable} in the environment."
+    if isinstance(error, dspy.LMBillingError):
+        return f"The account behind {key_variable} cannot pay for {model}. Add credit; the same command then resumes."
+    if isinstance(error, dspy.LMUnsupportedModelError) or getattr(error, "status", None) == 404:
+        return f"The model {model} was not found. Check --model, and that any --api-base ends in /v1."
+    if isinstance(error, dspy.LMConfigurationError | dspy.LMUnsupportedFeatureError):
+        return f"DSPy cannot call {model}. Check --model: it is provider/name, or any name with --api-base."
+    if isinstance(error, dspy.LMTransportError) and not has_succeeded:
+        return f"Could not reach {model}. Check the network, the --api-base address, and that the server is running."
+    return None

@@ -1,0 +1,90 @@
+"""Count what is spent, and stop a run that would overspend or that is mostly failing."""
+
+import threading
+from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+
+from dspy.lm15 import Usage
+
+from demur.errors import ModelError, OutOfCalls
+
+RECENT_CALLS = 40
+ENOUGH_TO_JUDGE = 12
+
+
+@dataclass(slots=True)
+class Spend:
+    calls: int = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+
+    def add_tokens(self, usage: Usage) -> None:
+        self.input_tokens += usage.input_tokens or 0
+        self.output_tokens += usage.output_tokens or 0
+
+
+_itemised: ContextVar[Spend | None] = ContextVar("itemised", default=None)
+
+
+@contextmanager
+def itemised() -> Iterator[Spend]:
+    """What the calls inside would cost an application, whether or not the cache served them here."""
+    spend = Spend()
+    token = _itemised.set(spend)
+    try:
+        yield spend
+    finally:
+        _itemised.reset(token)
+
+
+def itemise(usage: Usage) -> None:
+    if (spend := _itemised.get()) is not None:
+        spend.calls += 1
+        spend.add_tokens(usage)
+
+
+class Meter:
+    """`paid` counts every request that was sent, retries included."""
+
+    def __init__(self, max_calls: int | None = None) -> None:
+        self.max_calls = max_calls
+        self.paid = Spend()
+        self.seconds = 0.0
+        self.has_succeeded = False
+        self.fatal: ModelError | None = None
+        self._recent: deque[bool] = deque(maxlen=RECENT_CALLS)
+        self._lock = threading.Lock()
+
+    def admit(self) -> None:
+        with self._lock:
+            if self.fatal:  # raised again for every caller, since DSPy's optimizers swallow exceptions
+                raise self.fatal
+            if self.max_calls is not None and self.paid.calls >= self.max_calls:
+                raise OutOfCalls(f"The cap on model calls ran out after {self.paid.calls}. Raise --max-calls.")
+            self.paid.calls += 1
+
+    def succeeded(self, usage: Usage, seconds: float) -> None:
+        with self._lock:
+            self.has_succeeded = True
+            self.paid.add_tokens(usage)
+            self.seconds += seconds
+            self._recent.append(True)
+
+    def failed(self, cause: str) -> None:
+        with self._lock:
+            self._recent.append(False)
+            failures, calls = self._recent.count(False), len(self._recent)
+        if calls >= ENOUGH_TO_JUDGE and failures > calls / 2:
+            self.stop(
+                ModelError(
+                    f"Most calls are failing ({failures} of the last {calls}), so demur stopped. The last: {cause}\n"
+                    "Finished calls are cached: the same command resumes. For rate limits, lower --threads."
+                )
+            )
+
+    def stop(self, error: ModelError) -> None:
+        self.fatal = self.fatal or error
+        raise self.fatal

@@ -1,0 +1,35 @@
+"""What a model's tokens cost, from the price list that ships with DSPy."""
+
+from dataclasses import asdict, dataclass
+
+from dspy.clients.model_metadata import model_info
+
+from demur.models.model import Model, ModelCard
+
+
+@dataclass(frozen=True)
+class Price:
+    """US dollars for one token."""
+
+    input: float
+    output: float
+
+    def of(self, input_tokens: float, output_tokens: float) -> float:
+        return input_tokens * self.input + output_tokens * self.output
+
+
+def price_of(card: ModelCard) -> Price | None:
+    """None where the price is unknown, as it is for the user's own server."""
+    if card.weights:
+        return Price(0.0, 0.0)
+    provider, _, name = card.name.partition("/")
+    listed = {} if card.needs_address else model_info(provider, name)
+    rates = (listed.get("input_cost_per_token"), listed.get("output_cost_per_token"))
+    return None if rates[0] is None or rates[1] is None else Price(rates[0], rates[1])
+
+
+def spending(model: Model) -> dict[str, float | None]:
+    """What a run really sent. `model_seconds` is summed over threads."""
+    meter, price = model.meter, price_of(model.card)
+    cost = price and price.of(meter.paid.input_tokens, meter.paid.output_tokens)
+    return asdict(meter.paid) | {"cost": cost, "model_seconds": round(meter.seconds, 1)}
