@@ -1,0 +1,1 @@
+"""The DSPy modules: three skills, the chain, the baselines, saving and loading."""

@@ -1,0 +1,47 @@
+"""question ─▶ Answer ─▶ Confidence ─▶ Expected value ─▶ answer or refuse"""
+
+import dspy
+
+from demur.programs.calibrator import LogisticCalibrator
+from demur.programs.decision import Decision
+from demur.programs.method import Method
+from demur.question import Task
+from demur.risk import Risk, RiskLike
+
+
+class Chain(Method):
+    """The three skills in a row. Any of them can be the user's own module."""
+
+    def __init__(
+        self,
+        answer: dspy.Module,
+        confidence: dspy.Module,
+        expected_value: dspy.Module,
+        *,
+        calibrator: LogisticCalibrator | None = None,
+        takes_blind_gains: bool = False,
+        task: Task | None = None,
+        risk: RiskLike | None = None,
+    ) -> None:
+        super().__init__(task, risk)
+        self.answer = answer
+        self.confidence = confidence
+        self.expected_value = expected_value
+        self.calibrator = calibrator
+        self.takes_blind_gains = takes_blind_gains
+
+    def decide(self, question: str, choices: list[str], risk: Risk) -> Decision:
+        guess = belief = None
+        try:
+            guess = self.answer(question=question, choices=choices)
+            belief = self.confidence(question=question, choices=choices, guess=guess)
+            if self.calibrator:
+                belief = self.calibrator(belief)
+            if self.takes_blind_gains and risk.blind_guess_gains(len(choices)):
+                return Decision.of(True, "At these payoffs even a blind guess beats refusing.", risk, guess, belief)
+            decision: Decision = self.expected_value(
+                question=question, choices=choices, guess=guess, belief=belief, risk=risk
+            )
+            return decision
+        except dspy.DSPyError as error:
+            return Decision.failure(error, risk, guess, belief)

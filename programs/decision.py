@@ -1,0 +1,78 @@
+"""What passes between the skills, and what comes out at the end."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal, Self
+
+import dspy
+
+from demur.risk import Risk
+
+RUNNERS_UP = 3
+FIELDS = ("action", "answer", "best_guess", "confidence", "threshold", "reason", "error", "runners_up")
+
+
+@dataclass(frozen=True)
+class Guess:
+    """The answer skill's result. `token_probabilities` is by option, and empty where the model gives none."""
+
+    answer: str
+    reasoning: str = ""
+    token_probabilities: Mapping[str, float] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Belief:
+    """The confidence skill's result: how probable the guess is, and its rivals where the signal tells."""
+
+    probability: float
+    rivals: Mapping[str, float] = field(default_factory=dict)
+
+
+class Decision(dspy.Prediction):
+    """An answer or a refusal, with what whoever takes over needs to know."""
+
+    action: Literal["answer", "refuse"]
+    answer: str | None
+    best_guess: str | None
+    confidence: float | None
+    threshold: float
+    reason: str
+    error: str | None
+    runners_up: list[dict[str, Any]]  # each has `answer` and `probability`
+    reasoning: str | None  # what the model wrote at the step that saw the payoffs, if it was asked to reason
+
+    @classmethod
+    def of(
+        cls,
+        answering: bool,
+        reason: str,
+        risk: Risk,
+        guess: Guess | None = None,
+        belief: Belief | None = None,
+        *,
+        reasoning: str | None = None,
+        error: str | None = None,
+    ) -> Self:
+        rivals = sorted(belief.rivals.items(), key=lambda rival: -rival[1])[:RUNNERS_UP] if belief else []
+        return cls(
+            action="answer" if answering else "refuse",
+            answer=guess.answer if guess and answering else None,
+            best_guess=guess.answer if guess else None,
+            confidence=belief.probability if belief else None,
+            threshold=risk.threshold,
+            reason=reason,
+            error=error,
+            runners_up=[{"answer": answer, "probability": probability} for answer, probability in rivals],
+            reasoning=reasoning,
+        )
+
+    @classmethod
+    def failure(
+        cls, error: dspy.DSPyError, risk: Risk, guess: Guess | None = None, belief: Belief | None = None
+    ) -> Self:
+        reason = "Refused because the model call failed or its reply could not be read."
+        return cls.of(False, reason, risk, guess, belief, error=error.message or type(error).__name__)
+
+    def as_dict(self) -> dict[str, Any]:
+        return {name: self[name] for name in FIELDS}

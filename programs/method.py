@@ -1,0 +1,47 @@
+"""What every way of deciding has in common."""
+
+import asyncio
+import contextvars
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import Any
+
+import dspy
+
+from demur.programs.decision import Decision
+from demur.question import Task
+from demur.risk import Risk, RiskLike
+
+# Calls mostly wait on the network, and asyncio's own pool has only a few threads on a small machine.
+_WAITING_ROOM = ThreadPoolExecutor(64, thread_name_prefix="demur")
+
+
+class Awaitable(dspy.Module):
+    """`await module.acall(...)` runs the same code as a plain call, off the event loop."""
+
+    async def aforward(self, *args: Any, **inputs: Any) -> Decision:
+        call = partial(contextvars.copy_context().run, self, *args, **inputs)
+        decision: Decision = await asyncio.get_running_loop().run_in_executor(_WAITING_ROOM, call)
+        return decision
+
+
+class Method(Awaitable):
+    """A module from `question`, `choices` and `risk` to a `Decision`. A failed call is a refusal with `error` set."""
+
+    def __init__(self, task: Task | None = None, risk: RiskLike | None = None) -> None:
+        super().__init__()
+        self.task = task or Task()
+        self.risk = None if risk is None else Risk.parse(risk)
+
+    def forward(self, question: str, choices: list[str] | None = None, risk: RiskLike | None = None) -> Decision:
+        options, stakes = self.checked(question, choices, risk)
+        try:
+            return self.decide(question.strip(), options, stakes)
+        except dspy.DSPyError as error:
+            return Decision.failure(error, stakes)
+
+    def checked(self, question: str, choices: list[str] | None, risk: RiskLike | None) -> tuple[list[str], Risk]:
+        return self.task.options_for(question, choices), Risk.parse(self.risk if risk is None else risk)
+
+    def decide(self, question: str, choices: list[str], risk: Risk) -> Decision:
+        raise NotImplementedError

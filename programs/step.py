@@ -1,0 +1,24 @@
+"""One model call."""
+
+from typing import Any
+
+import dspy
+
+from demur.question import Task
+from demur.signatures.adapter import LabelledLines
+
+
+class Step(dspy.Predict):
+    """A predictor that brings its own adapter, whichever one the host application has configured."""
+
+    def __init__(self, signature: type[dspy.Signature], task: Task | None = None, **config: Any) -> None:
+        super().__init__(signature, **config)
+        self.task = task or Task()
+
+    @property
+    def reasons(self) -> bool:
+        return "reasoning" in self.signature.fields
+
+    def forward(self, **inputs: Any) -> dspy.Prediction:
+        with dspy.context(adapter=LabelledLines(self.task)):
+            return super().forward(**inputs)
