@@ -1,0 +1,1 @@
+"""Questions from files, tables and named datasets, and their splits."""

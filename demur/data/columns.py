@@ -1,0 +1,98 @@
+"""Which column holds what: by common name, or as the user's flags say."""
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Literal
+
+from demur.errors import InputError
+
+AnswerFormat = Literal["letter", "text", "0-based", "1-based"]
+
+# In order of preference, without case, spaces or punctuation.
+QUESTION_NAMES = ("question", "text", "query", "prompt", "input", "sentence", "sent1", "message", "body", "ticket")
+POSITION_NAMES = ("answeridx", "answerindex", "answerkey")  # these never hold an option's text
+ANSWER_NAMES = (*POSITION_NAMES, "answer", "answers", "correctanswer", "label", "gold", "target", "category", "class")
+CHOICES_NAMES = ("choices", "options")
+ID_NAMES = ("id", "questionid", "ticketid", "uid")
+_OPTION_COLUMN = re.compile(r"(?P<family>option|choice|answer|ending|opt|op|)(?P<key>[a-z]|\d{1,3})")
+
+
+@dataclass(frozen=True)
+class Layout:
+    """How to read a file, where the defaults do not fit. Each field is a flag of the same name."""
+
+    question_column: str | None = None
+    answer_column: str | None = None
+    choice_columns: Sequence[str] = ()  # one column that holds a list, or one column for each option
+    id_column: str | None = None
+    answer_format: AnswerFormat | None = None
+    encoding: str = "utf-8-sig"
+    sheet: str | None = None
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "choice_columns", tuple(self.choice_columns or ()))
+        if self.answer_format not in (None, "letter", "text", "0-based", "1-based"):
+            raise InputError("--answer-format is one of letter, text, 0-based and 1-based.")
+
+    def header_score(self, cells: Iterable[str]) -> int:
+        """0 unless the cells name the question's column; more where they name the answer's too."""
+        names = {simplified(cell) for cell in cells}
+        if names.isdisjoint([simplified(self.question_column)] if self.question_column else QUESTION_NAMES):
+            return 0
+        return 1 + (not names.isdisjoint([simplified(self.answer_column)] if self.answer_column else ANSWER_NAMES))
+
+
+@dataclass(frozen=True)
+class Columns:
+    question: str
+    answer: str | None
+    choices: tuple[str, ...]
+    id: str | None
+    risk: str | None
+
+
+def simplified(name: str) -> str:
+    return re.sub(r"[\W_]", "", name).casefold() or name
+
+
+@lru_cache(maxsize=256)
+def find_columns(names: tuple[str, ...], layout: Layout) -> Columns:
+    def find(chosen: str | None, common: Sequence[str] = ()) -> str | None:
+        if chosen in names:
+            return chosen
+        for wanted in [simplified(chosen)] if chosen else common:
+            if len(found := [name for name in names if simplified(name) == wanted]) > 1:
+                raise InputError(f"Both {found[0]!r} and {found[1]!r} could be the {wanted} column. Rename one.")
+            if found:
+                return found[0]
+        if chosen:
+            raise InputError(f"There is no column called {chosen!r}. The columns are: {', '.join(names)}.")
+        return None
+
+    question = find(layout.question_column, QUESTION_NAMES)
+    if question is None:
+        raise InputError(f"No question column among: {', '.join(names)}. Name it with --question-column.")
+    if layout.choice_columns:
+        choices = tuple(str(find(name)) for name in layout.choice_columns)
+    else:
+        choices = (listed,) if (listed := find(None, CHOICES_NAMES)) else _option_columns(names)
+    answer = find(layout.answer_column, ANSWER_NAMES)
+    return Columns(question, answer, choices, find(layout.id_column, ID_NAMES), find(None, ["risk"]))
+
+
+def _option_columns(names: Sequence[str]) -> tuple[str, ...]:
+    """A run such as A, B, C or option_1, option_2."""
+    families: dict[str, dict[int, str]] = {}
+    for name in names:
+        if found := _OPTION_COLUMN.fullmatch(simplified(name)):
+            key = found["key"]
+            families.setdefault(found["family"], {})[int(key) if key.isdigit() else ord(key) - ord("a")] = name
+    for by_position in families.values():
+        run: list[str] = []
+        while (position := len(run) + (0 not in by_position)) in by_position:
+            run.append(by_position[position])
+        if len(run) >= 2:
+            return tuple(run)
+    return ()

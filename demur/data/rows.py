@@ -1,0 +1,82 @@
+"""From one record to the parts of a question."""
+
+import ast
+import json
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from demur.data.columns import Columns, Layout, find_columns
+from demur.data.tables import Record, as_text
+from demur.errors import InputError
+from demur.question import check_options, check_text
+
+
+@dataclass(frozen=True, slots=True)
+class Row:
+    place: str
+    id: str
+    question: str
+    choices: tuple[str, ...]
+    own_keys: tuple[str, ...]  # where the file names its options itself, as in {"A": …, "B": …}
+    answer: Any  # as stored: its meaning is settled for the file as a whole
+    columns: Columns
+
+
+def read_row(record: Record, number: int, layout: Layout) -> Row:
+    """`number` counts the records from 1, and is the id of one that has none."""
+    cells = record.cells
+    try:
+        columns = find_columns(tuple(cells), layout)
+        if isinstance(cells[columns.question], list | dict):
+            raise InputError("The question must be text, not a list or an object.")
+        check_text(question := as_text(cells[columns.question]))
+        keys, choices = _options([cells[name] for name in columns.choices])
+        if choices:
+            check_options(choices)
+        "".join((question, *choices)).encode()
+    except InputError as error:
+        raise InputError(f"{record.place}: {error}") from None
+    except UnicodeEncodeError:
+        raise InputError(f"{record.place}: The text holds half of a character, such as a cut-off emoji.") from None
+    identifier = as_text(cells[columns.id]) if columns.id else ""
+    answer = cells[columns.answer] if columns.answer else None
+    return Row(record.place, identifier or str(number), question, choices, keys, answer, columns)
+
+
+def as_list(cell: object) -> list[Any]:
+    """A list as tables hold them: a real one, JSON or Python text, or items between `|` signs."""
+    if isinstance(cell, Iterable) and not isinstance(cell, str):
+        return list(cell)
+    parsed = _literal(text := as_text(cell))
+    return parsed if isinstance(parsed, list) else text.split("|") if text else []
+
+
+def _literal(text: str) -> object:
+    if text.startswith(("[", "{")):
+        with suppress(ValueError):
+            return json.loads(text)
+        if "' '" not in text and "'\n '" not in text:  # how NumPy prints a list; Python would join its items
+            with suppress(ValueError, SyntaxError, TypeError):
+                return ast.literal_eval(text)
+    return text
+
+
+def _options(cells: list[Any]) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    keys: Iterable[Any] = ()
+    if len(cells) == 1:
+        held = _literal(cells[0]) if isinstance(cells[0], str) else cells[0]
+        if isinstance(held, Mapping) and "text" in held:  # ARC
+            keys, cells = held.get("label", ()), list(held["text"])
+        elif isinstance(held, Mapping):
+            ordered = sorted(held, key=lambda key: (len(str(key)), str(key)))
+            keys, cells = ordered, [held[key] for key in ordered]
+        else:
+            cells = as_list(held)
+    if any(isinstance(cell, list | dict) for cell in cells):
+        raise InputError("Each choice must be text, not a list or an object.")
+    choices = [as_text(cell) for cell in cells]
+    while choices and not choices[-1]:  # a row may have fewer options than the table has columns
+        choices.pop()
+    return tuple(as_text(key).upper() for key in keys), tuple(choices)

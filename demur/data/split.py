@@ -1,0 +1,90 @@
+"""Split once, by seed, into train, validation and test."""
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import chain
+
+from demur.data.dataset import Dataset
+from demur.errors import InputError
+from demur.question import Question, Task
+
+FEWEST_QUESTIONS = 10
+TEST_SHARE = 0.4
+TRAIN_SHARE = 0.2  # of what the test split leaves
+
+
+@dataclass(frozen=True)
+class Sizes:
+    train: int
+    validation: int
+    test: int
+
+
+@dataclass(frozen=True)
+class Split:
+    train: list[Question]
+    validation: list[Question]
+    test: list[Question]
+    overlap: int = 0  # rows left out of fitting because the given test split has them too
+
+    @property
+    def sizes(self) -> Sizes:
+        return Sizes(len(self.train), len(self.validation), len(self.test))
+
+    def cut(self, sizes: Sizes) -> "Split":
+        return Split(
+            self.train[: sizes.train], self.validation[: sizes.validation], self.test[: sizes.test], self.overlap
+        )
+
+
+def split(dataset: Dataset, most: Sizes, seed: int) -> Split:
+    """Duplicates stay on one side, and fixed labels keep their proportions."""
+    task = dataset.task
+    groups = shuffled_groups(dataset.questions, task, seed)
+    overlap = 0
+    if dataset.held_out is None:
+        test = _take(groups, min(most.test, round(TEST_SHARE * len(dataset.questions))), TEST_SHARE)
+    else:
+        test = list(chain(*shuffled_groups(dataset.held_out, task, seed)))[: most.test]
+        held_out = set(map(task.digest, dataset.held_out))
+        groups = [group for group in groups if task.digest(group[0]) not in held_out]
+        overlap = len(dataset.questions) - sum(map(len, groups))
+    needed = FEWEST_QUESTIONS - round(TEST_SHARE * FEWEST_QUESTIONS)
+    if len(groups) < needed:
+        raise InputError(
+            f"{dataset.name} is too small: compiling needs {FEWEST_QUESTIONS} distinct questions, {needed} of them "
+            "outside the test split. Expect useful figures from about 300."
+        )
+    train = _take(groups, min(most.train, round(TRAIN_SHARE * sum(map(len, groups)))), TRAIN_SHARE)
+    return Split(train, _take(groups, most.validation, 1), test, overlap)
+
+
+def shuffled_groups(questions: Sequence[Question], task: Task, seed: int) -> list[list[Question]]:
+    """Groups of duplicates, in an order that depends on the seed and not on the order of the file."""
+    by_digest = defaultdict(list)
+    for question in questions:
+        by_digest[task.digest(question)].append(question)
+    strata = defaultdict(list)
+    for digest, group in by_digest.items():
+        draw = int.from_bytes(hashlib.sha256(f"{seed} {digest}".encode()).digest()[:6]) / 256**6
+        strata[group[0].answer if task.labels else None].append((draw, group))
+    # Spacing each label evenly along the order makes every stretch of it a stratified sample.
+    placed = [
+        ((rank + draw) / len(stratum), group)
+        for stratum in strata.values()
+        for rank, (draw, group) in enumerate(sorted(stratum, key=lambda drawn: drawn[0]))
+    ]
+    return [group for _, group in sorted(placed, key=lambda position: position[0])]
+
+
+def _take(groups: list[list[Question]], rows: int, share_of_groups: float) -> list[Question]:
+    """Remove groups from the front until there are enough rows."""
+    taken: list[Question] = []
+    count, limit = 0, max(1, round(share_of_groups * len(groups)))
+    while len(taken) < rows and count < limit:
+        taken += groups[count]
+        count += 1
+    del groups[:count]
+    return taken[:rows]

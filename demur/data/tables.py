@@ -1,0 +1,204 @@
+"""Read a file as a stream of records, each of which knows its place in the file."""
+
+import csv
+import json
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from datetime import datetime, time
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any, NamedTuple
+from zipfile import BadZipFile
+
+from demur.data.columns import Layout
+from demur.errors import InputError
+from demur.question import MAX_QUESTION_CHARACTERS
+
+HEADER_WITHIN = 50  # rows: titles and notes may stand above the header
+MMLU_COLUMNS = ("question", "A", "B", "C", "D", "answer_key")
+
+Rows = Iterator[tuple[int, list[str]]]
+
+
+class Record(NamedTuple):
+    place: str
+    cells: dict[str, Any]
+
+
+def read_file(path: Path, layout: Layout) -> Iterator[Record]:
+    reader = READERS.get(path.suffix.lower())
+    if path.exists() and reader is None:
+        raise InputError(f"Cannot tell what {path} holds. Save it as one of: {', '.join(READERS)}.")
+    try:
+        yield from (reader or _delimited)(path, layout)
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror or error}.") from None
+    except UnicodeError:
+        raise InputError(
+            f"{path} is not {layout.encoding.removesuffix('-sig')} text. Name its encoding with --encoding, "
+            "such as cp1252 (Excel on Windows) or utf-16."
+        ) from None
+    except LookupError as error:
+        if type(error) is not LookupError:
+            raise
+        raise InputError(f"--encoding: {error}.") from None
+
+
+def as_text(cell: object) -> str:
+    """A cell as the user sees it."""
+    if isinstance(cell, str):
+        return cell.replace("\r\n", "\n").replace("\r", "\n").strip()
+    if cell is None or cell != cell:  # pandas marks an empty cell with NaN
+        return ""
+    if isinstance(cell, bool):
+        return str(cell).lower()
+    if isinstance(cell, datetime) and cell.time() == time():
+        return cell.date().isoformat()
+    return str(int(cell)) if isinstance(cell, float) and cell.is_integer() else str(cell)
+
+
+def _delimited(path: Path, layout: Layout) -> Iterator[Record]:
+    csv.field_size_limit(max(csv.field_size_limit(), 10 * MAX_QUESTION_CHARACTERS))
+    with path.open(encoding=layout.encoding, newline="") as file:
+        head = list(islice(file, HEADER_WITHIN))
+
+        def fit(delimiter: str) -> tuple[int, int]:
+            rows = list(csv.reader(head, delimiter=delimiter, skipinitialspace=True)) or [[]]
+            header = max(rows, key=layout.header_score)
+            return layout.header_score(header), len(header)
+
+        delimiter = max("\t,;|" if path.suffix.lower() == ".tsv" else ",;\t|", key=fit)
+        yield from _under_header(_split(chain(head, file), delimiter, path), layout, str(path), "line")
+
+
+def _split(lines: Iterable[str], delimiter: str, path: Path) -> Rows:
+    # Strict quoting catches a quote that swallows the following rows; it needs closing quotes to end their cell.
+    spaces_after_quote = re.compile(rf'(?<!")("(?:"")*) +(?=[{delimiter}\r\n]|$)')
+    tidy = (spaces_after_quote.sub(r"\1", line) if '" ' in line else line for line in lines)
+    reader = csv.reader(tidy, delimiter=delimiter, skipinitialspace=True, strict=True)
+    line = 1
+    try:
+        for row in reader:
+            yield line, [as_text(cell) for cell in row]
+            line = reader.line_num + 1
+    except csv.Error as error:
+        raise InputError(
+            f'{path}, line {line}: {error}. A cell that starts with " must end with it, and double any " inside.'
+        ) from None
+
+
+def _under_header(rows: Rows, layout: Layout, name: str, unit: str) -> Iterator[Record]:
+    filled = ((line, row) for line, row in rows if any(row))
+    head = list(islice(filled, HEADER_WITHIN))
+    if not head:
+        return
+    # A title such as "Ticket" names a column too, so the best of the rows is taken, and the first among equals.
+    at = max(range(len(head)), key=lambda index: layout.header_score(head[index][1]))
+    header: Sequence[str] = head[at][1]
+    if not layout.header_score(header):
+        if all(len(row) == 6 and row[5].upper() in ("A", "B", "C", "D") for _, row in head):
+            at, header = -1, MMLU_COLUMNS
+        else:
+            header = max((row for _, row in head), key=lambda row: sum(map(bool, row)))
+            wanted = f"column called {layout.question_column!r}" if layout.question_column else "question column"
+            listed = ", ".join(cell[:40] for cell in header if cell)
+            raise InputError(f"{name} has no {wanted} among: {listed}. Name it with --question-column.")
+    if repeated := [column for index, column in enumerate(header) if column and column in header[:index]]:
+        raise InputError(f"{name} has two columns called {repeated[0]!r}. Rename one.")
+    for line, row in chain(head[at + 1 :], filled):
+        if any(row[len(header) :]):
+            raise InputError(
+                f"{name}, {unit} {line}: {len(row)} cells under {len(header)} columns. "
+                "Put text that contains the separator in double quotes."
+            )
+        if row != header:  # pasted exports repeat it
+            cells = zip(header, chain(row, [""] * len(header)), strict=False)
+            yield Record(f"{name}, {unit} {line}", {column: cell for column, cell in cells if column})
+
+
+def _json_lines(path: Path, layout: Layout) -> Iterator[Record]:
+    with path.open(encoding=layout.encoding) as file:
+        for number, line in enumerate(file, 1):
+            if text := line.strip().lstrip("\ufeff"):
+                yield _object(_parsed(text, path, number), f"{path}, line {number}")
+
+
+def _json(path: Path, layout: Layout) -> Iterator[Record]:
+    text = path.read_text(encoding=layout.encoding).lstrip("\ufeff")
+    if re.match(r"\s*\{.*\}\s*\n\s*\{", text):  # JSON Lines under another name
+        yield from _json_lines(path, layout)
+        return
+    rows = _parsed(text, path, 1)
+    if isinstance(rows, dict):
+        tables = [value for value in rows.values() if isinstance(value, list) and value and isinstance(value[0], dict)]
+        rows = tables[0] if len(tables) == 1 else [rows]
+    for number, row in enumerate(rows if isinstance(rows, list) else [rows], 1):
+        yield _object(row, f"{path}, item {number}")
+
+
+def _parsed(text: str, path: Path, first_line: int) -> Any:
+    try:
+        return json.loads(text)
+    except json.JSONDecodeError as error:
+        raise InputError(f"{path}, line {first_line + error.lineno - 1}: not valid JSON ({error.msg}).") from None
+
+
+def _object(row: object, place: str) -> Record:
+    if not isinstance(row, dict):
+        raise InputError(f'{place}: expected an object such as {{"question": …, "choices": […], "answer": …}}.')
+    return Record(place, row)
+
+
+def _parquet(path: Path, layout: Layout) -> Iterator[Record]:
+    import pyarrow.parquet
+
+    try:
+        batches = pyarrow.parquet.ParquetFile(path).iter_batches(batch_size=2048)
+        for number, row in enumerate(chain.from_iterable(batch.to_pylist() for batch in batches), 1):
+            yield Record(f"{path}, row {number}", row)
+    except pyarrow.ArrowException as error:
+        raise InputError(f"{path} is not a readable Parquet file: {error}") from None
+
+
+def _excel(path: Path, layout: Layout) -> Iterator[Record]:
+    import openpyxl
+
+    def rows(sheet: Any) -> Rows:
+        sheet.reset_dimensions()  # some exporters record a wrong size, which would hide rows
+        for number, row in enumerate(sheet.iter_rows(), 1):
+            yield number, [_shown(cell) for cell in row]
+
+    try:
+        book = openpyxl.load_workbook(path, read_only=True, data_only=True)
+    except (BadZipFile, KeyError):
+        raise InputError(f"{path} is not a readable Excel workbook. Save it again as .xlsx.") from None
+    try:
+        if layout.sheet:
+            sheets = [sheet for sheet in book if sheet.title == layout.sheet]
+        else:
+            sheets = [s for s in book if any(layout.header_score(row) for _, row in islice(rows(s), HEADER_WITHIN))]
+            sheets = sheets or book.worksheets[:1]
+        if len(sheets) != 1:
+            raise InputError(f"{path} has the sheets {', '.join(book.sheetnames)}. Choose one with --sheet.")
+        yield from _under_header(rows(sheets[0]), layout, str(path), "row")
+    finally:
+        book.close()
+
+
+def _shown(cell: Any) -> str:
+    """Excel stores a code such as 007 as the number 7 with the format 000."""
+    padded = isinstance(cell.value, int) and re.fullmatch("0+", cell.number_format)
+    return as_text(cell.value).zfill(len(cell.number_format)) if padded else as_text(cell.value)
+
+
+READERS = {
+    ".csv": _delimited,
+    ".tsv": _delimited,
+    ".txt": _delimited,
+    ".json": _json,
+    ".jsonl": _json_lines,
+    ".ndjson": _json_lines,
+    ".parquet": _parquet,
+    ".xlsx": _excel,
+    ".xlsm": _excel,
+}
