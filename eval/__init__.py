@@ -1,0 +1,1 @@
+"""S, intervals, skill metrics, experiments, reports and MLflow tracking."""

@@ -1,0 +1,97 @@
+"""What a compile found, as report.json, predictions.csv and report.html."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from demur.eval import plots, verdict
+from demur.eval.compile_tables import page_tables
+from demur.eval.outputs import as_json, page, write_together
+from demur.eval.results import PREDICTION_COLUMNS, Result
+from demur.eval.score import by_label, difference, score
+from demur.eval.tables import reasoning_caption
+from demur.models.model import Model
+from demur.models.prices import price_of, spending
+from demur.programs.program import Program
+from demur.risk import Risk
+from demur.spreadsheet import as_csv
+
+REPORT_FORMAT = 1
+Results = Mapping[str, Sequence[Result]]
+
+
+def held_out_report(
+    run: dict[str, Any], results: Results, program: Program, risk: Risk, model: Model
+) -> dict[str, Any]:
+    """`run` holds the settings, the split and the search."""
+    compiled = results["compiled"]
+    methods = {name: score(found, risk, price_of(model.card)) for name, found in results.items()}
+    differences = {name: difference(compiled, found, risk) for name, found in results.items() if name != "compiled"}
+    notes, gains = [], None
+    if "calibrated" in results:
+        gains = {
+            "calibration": difference(results["calibrated"], results["chain"], risk),
+            "demonstrations": differences["calibrated"],
+        }
+        has_demos = any(step.demos for step in program.chain.predictors())
+        notes.append(verdict.attribution(gains, has_demos=has_demos, is_baseline=run["search"]["chosen"] == 1))
+    for name, found in differences.items():
+        notes += verdict.failures_note("compiled", name, found)
+    if causes := [result.error for found in results.values() for result in found if result.error]:
+        notes.append(f"{len(causes)} decisions failed. The first: {causes[0]}")
+    if run["search"]["ran_out_of_calls"]:
+        notes.append("The cap on calls ended the search early; this is the best program found by then.")
+    if run["data"] == "starter":
+        notes.append("The starter questions are model-written, and their figures only illustrate. Use your own --data.")
+
+    sentence = verdict.verdict(methods["compiled"], differences["chain"], risk.refuse / risk.unit)
+    return {
+        "format": REPORT_FORMAT,
+        **run,
+        "split": run["split"] | {"test": len(compiled)},
+        "calls": model.meter.paid.calls,
+        "usage": spending(model),
+        "methods": methods,
+        "refuse_everything": {"S": risk.refuse / risk.correct if risk.has_score else None, "payoff": risk.refuse},
+        "compiled_minus": differences,
+        "gains": gains,
+        "verdict": sentence,
+        "notes": notes,
+        "labels": by_label(compiled, list(program.chain.task.labels)),
+        "examples": _examples(compiled),
+    }
+
+
+def write_outputs(
+    out: Path, program: Program, report: dict[str, Any], results: Results, risk: Risk
+) -> tuple[list[Path], dict[str, bytes]]:
+    """The four files, and the pictures that are in the page."""
+    caption = reasoning_caption(report["reasoning"])
+    pictures = {
+        "S_by_method": plots.score_by_method({risk: report["methods"]}, caption),
+        "reliability": plots.reliability_curves(results, caption),
+        "S_by_threshold": plots.score_by_threshold(results, risk, caption),
+    }
+    title = f"demur: {report['model']} on {report['data']} at risk {report['risk']}"
+    predictions = ([name, *result.as_row()] for name, found in results.items() for result in found)
+    texts = {
+        "program.json": as_json(program.dump_state()),
+        "report.json": as_json(report),
+        "predictions.csv": as_csv([["method", *PREDICTION_COLUMNS], *predictions]),
+        "report.html": page(title, report["verdict"], report["notes"], page_tables(report), pictures),
+    }
+    return write_together(out, texts), pictures
+
+
+def _examples(results: Sequence[Result]) -> list[dict[str, Any]]:
+    """The first decision of each outcome, so that a mistake is shown if there was one."""
+    firsts = list({result.outcome: result for result in reversed(results)}.values())
+    shown = sorted(
+        [*firsts, *(result for result in results[:3] if result not in firsts)][: max(3, len(firsts))],
+        key=lambda r: r.outcome,
+    )
+    return [
+        dict(zip(PREDICTION_COLUMNS, result.as_row(), strict=True))
+        | {"question": result.question.question[:300], "reason": result.error or result.reason}
+        for result in shown
+    ]

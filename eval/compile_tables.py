@@ -1,0 +1,101 @@
+"""The tables of a compile's report."""
+
+from demur.eval.tables import (
+    UNDEFINED,
+    Fields,
+    Table,
+    gap,
+    losses_table,
+    number,
+    percent,
+    reasoning_caption,
+    skills_table,
+    span,
+)
+from demur.risk import OUTCOMES, Risk
+
+
+def main_table(report: Fields) -> Table:
+    risk, n = Risk.parse(report["risk"]), report["split"]["test"]
+    key, measure = ("S", "S") if risk.has_score else ("payoff", "Mean payoff")
+    rows = [
+        [name, number(fields[key]), span(fields["interval"]), *(fields[outcome] for outcome in OUTCOMES)]
+        for name, fields in report["methods"].items()
+    ]
+    rows.append(["refuse everything", number(report["refuse_everything"][key]), UNDEFINED, 0, 0, n, 0])
+    caption = "'calibrated' is the cheapest calibrated chain, with no demonstrations. " * (
+        "calibrated" in report["methods"]
+    )
+    return Table(
+        f"{n} held-out questions at risk {report['risk']}",
+        ["Method", measure, "95% interval", "Right", "Wrong", "Refused", "Failed"],
+        rows,
+        caption + reasoning_caption(report["reasoning"]),
+    )
+
+
+def label_table(report: Fields) -> Table:
+    return Table(
+        "The compiled program, by label",
+        ["Label", "Questions", "Answered", "Right", "Wrong", "Refused", "Failed", "Given wrongly"],
+        [
+            [row["label"], row["n"], percent(row["coverage"]), *(row[o] for o in OUTCOMES), row["given_wrongly"]]
+            for row in report["labels"]
+        ],
+        "Rows are true labels. 'Given wrongly' counts questions of other labels that were given this one.",
+    )
+
+
+def page_tables(report: Fields) -> list[Table]:
+    caption = reasoning_caption(report["reasoning"])
+    methods = [([name], fields) for name, fields in report["methods"].items()]
+    paired = Table(
+        "The compiled program minus each other method",
+        ["Method", "Paired difference (95% interval)", "Of which failures"],
+        [[name, gap(found), number(found["from_failures"])] for name, found in report["compiled_minus"].items()],
+        caption,
+    )
+    examples = Table(
+        "Some decisions",
+        ["Question", "Best guess", "Right answer", "Outcome", "Why"],
+        [
+            [row[key] or UNDEFINED for key in ("question", "best_guess", "gold", "outcome", "reason")]
+            for row in report["examples"]
+        ],
+        text_columns=5,
+    )
+    return [
+        main_table(report),
+        paired,
+        *([label_table(report)] if report["labels"] else []),
+        skills_table(["Method"], methods, caption),
+        losses_table(["Method"], methods, caption),
+        examples,
+        _trials_table(report["search"]),
+    ]
+
+
+def _trials_table(search: Fields) -> Table:
+    figures = ("trial", "pruned", "score", "n", "expected", "brier")
+
+    def described(trial: Fields) -> str:
+        settings = {name.replace("_", " "): value for name, value in trial.items() if name not in figures and value}
+        return ", ".join(name if value is True else f"{name}: {value}" for name, value in settings.items())
+
+    return Table(
+        "The search",
+        ["Trial", "Candidate", "Questions", "Validation score", "Expected score", "Brier"],
+        [
+            [
+                f"{trial['trial']}{' (chosen)' if trial['trial'] == search['chosen'] else ' (pruned)' * trial['pruned']}",
+                described(trial),
+                trial["n"],
+                number(trial["score"]),
+                number(trial["expected"]),
+                number(trial["brier"], 3),
+            ]
+            for trial in search["trials"]
+        ],
+        "Validation figures chose the winner, so they flatter it. Act on the held-out figures above.",
+        text_columns=2,
+    )

@@ -1,0 +1,93 @@
+"""Run methods over labelled questions, and keep what scoring needs from each decision."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+import dspy
+
+from demur.models.connect import for_run
+from demur.models.meter import Spend, itemised
+from demur.models.model import Model
+from demur.programs.decision import Decision
+from demur.progress import Ticker
+from demur.question import Matcher, Question
+from demur.risk import Outcome, Risk
+from demur.threads import ordered_map
+
+PREDICTION_COLUMNS = ("id", "gold", "best_guess", "confidence", "action", "outcome", "error")
+
+
+@dataclass(frozen=True, slots=True)
+class Result:
+    question: Question
+    outcome: Outcome
+    best_guess: str | None = None
+    guess_is_right: bool | None = None
+    confidence: float | None = None
+    reason: str = ""
+    error: str | None = None
+    reasoning: str | None = None
+    spend: Spend = field(default_factory=Spend)
+
+    @property
+    def action(self) -> str:
+        return "answer" if self.outcome in ("correct", "wrong") else "refuse"
+
+    def as_row(self) -> tuple[object, ...]:
+        asked = self.question
+        return asked.id, asked.answer, self.best_guess, self.confidence, self.action, self.outcome, self.error
+
+    @classmethod
+    def of(cls, question: Question, decision: Decision, spend: Spend, match: Matcher | None = None) -> "Result":
+        guess = decision.best_guess
+        right = None if guess is None else question.is_right(guess, match)
+        outcome = outcome_of(decision, bool(right))
+        details = (decision.confidence, decision.reason, decision.error, decision.get("reasoning"))
+        return cls(question, outcome, guess, right, *details, spend)
+
+
+def outcome_of(decision: dspy.Prediction, guess_is_right: bool) -> Outcome:
+    if decision.get("error"):
+        return "failed"
+    if decision.action == "refuse":
+        return "refused"
+    return "correct" if guess_is_right else "wrong"
+
+
+@dataclass(frozen=True)
+class Runner:
+    """The model and the settings that every evaluation in one run shares."""
+
+    model: Model
+    threads: int = 1
+    match: Matcher | None = None
+    ticker: Ticker = field(default_factory=lambda: Ticker(quiet=True))
+
+    def tick(self) -> None:
+        """Progress is counted in calls really made, since cached ones take no time."""
+        self.ticker.reach(self.model.meter.paid.calls)
+
+    def __post_init__(self) -> None:
+        if self.model.run is None:  # methods repeat each other's calls, and rely on the cache to make them once
+            object.__setattr__(self, "model", for_run(self.model))
+
+    def decide(self, method: dspy.Module, question: Question, risk: Risk) -> Result:
+        with itemised() as spend, dspy.context(lm=self.model, trace=None, disable_history=True):
+            decision = method(question=question.question, choices=list(question.choices), risk=risk)
+        return Result.of(question, decision, spend, self.match)
+
+    def run(self, method: dspy.Module, questions: Sequence[Question], risk: Risk) -> list[Result]:
+        return [results[0] for results in self.run_each([(method, risk)], questions)]
+
+    def run_each(
+        self, methods: Sequence[tuple[dspy.Module, Risk]], questions: Sequence[Question]
+    ) -> Iterator[list[Result]]:
+        """Every method's result for one question after another, so that a run cut short is still paired."""
+        jobs = ((method, question, risk) for question in questions for method, risk in methods)
+        results = []
+        for result in ordered_map(lambda job: self.decide(*job), jobs, self.threads):
+            self.tick()
+            results.append(result)
+            if len(results) == len(methods):
+                yield results
+                results = []

@@ -1,0 +1,106 @@
+"""S and the figures that stand beside it. Where a risk has no S, the mean payoff takes its place."""
+
+from collections import Counter
+from collections.abc import Sequence
+from statistics import fmean
+from typing import Any
+
+from demur.eval.intervals import mean_interval, paired_interval
+from demur.eval.results import Result
+from demur.eval.skills import skill_metrics
+from demur.models.prices import Price
+from demur.risk import OUTCOMES, Risk
+
+
+def points(results: Sequence[Result], risk: Risk) -> list[float]:
+    """Each result's payoff, in the units of S."""
+    return [risk.payoff(result.outcome) / risk.unit for result in results]
+
+
+def point_range(risk: Risk) -> tuple[float, float]:
+    return risk.payoff("failed") / risk.unit, max(risk.correct, risk.refuse) / risk.unit
+
+
+def headline(fields: dict[str, Any]) -> float:
+    return float(fields["payoff"] if fields["S"] is None else fields["S"])
+
+
+def score(results: Sequence[Result], risk: Risk, price: Price | None = None) -> dict[str, Any]:
+    """The score fields of one method."""
+    n, earned = len(results), points(results, risk)
+    counts = Counter(result.outcome for result in results)
+    read, written = (fmean(getattr(r.spend, kind) for r in results) for kind in ("input_tokens", "output_tokens"))
+    return {
+        "S": fmean(earned) if risk.has_score else None,
+        "payoff": fmean(risk.payoff(result.outcome) for result in results),
+        "interval": list(mean_interval(earned, *point_range(risk))),
+        "n": n,
+        **{outcome: counts[outcome] for outcome in OUTCOMES},
+        "refusal_rate": counts["refused"] / n,
+        **skill_metrics(results),
+        "calls_per_decision": fmean(result.spend.calls for result in results),
+        "tokens_per_decision": read + written,
+        "cost_per_decision": price and price.of(read, written),
+        "losses": losses(results, risk),
+    }
+
+
+def difference(first: Sequence[Result], second: Sequence[Result], risk: Risk) -> dict[str, Any]:
+    """How much more `first` earns on the same questions, and how much of that is the penalty for failures."""
+    ours, theirs = points(first, risk), points(second, risk)
+    extra_failures = sum(r.outcome == "failed" for r in second) - sum(r.outcome == "failed" for r in first)
+    return {
+        "mean": fmean(ours) - fmean(theirs),
+        "interval": list(paired_interval(ours, theirs, *point_range(risk))),
+        "from_failures": extra_failures * (risk.refuse - risk.payoff("failed")) / risk.unit / len(first),
+    }
+
+
+def losses(results: Sequence[Result], risk: Risk) -> dict[str, float]:
+    """Where the points went: successive differences, which sum to 1 − S.
+
+    A failed question keeps its full payoff until the last step, so that an outage is not blamed on a skill.
+    """
+
+    def earned(answering: Sequence[bool]) -> float:
+        return fmean(
+            risk.correct
+            if result.outcome == "failed" or (answers and result.guess_is_right)
+            else (risk.wrong if answers else risk.refuse)
+            for result, answers in zip(results, answering, strict=True)
+        )
+
+    oracle = earned([bool(result.guess_is_right) for result in results])
+    decided = earned([result.action == "answer" for result in results])
+    if any(result.confidence is not None for result in results):
+        rational = earned([risk.favours_answering(result.confidence or 0.0) for result in results])
+        middle = {"confidence": oracle - rational, "decision": rational - decided}
+    else:
+        middle = {"confidence_and_decision": oracle - decided}
+    actual = fmean(risk.payoff(result.outcome) for result in results)
+    parts = {"knowledge": risk.correct - oracle, **middle, "failures": decided - actual}
+    return {name: lost / risk.unit for name, lost in parts.items()}
+
+
+def rational_refusal_rate(results: Sequence[Result], risk: Risk) -> float | None:
+    """The share that should be refused: fixed by the payoffs where it can be, else by the method's own confidence."""
+    refusals = []
+    for result in results:
+        if risk.threshold >= 1 or risk.blind_guess_gains(len(result.question.choices)):
+            refusals.append(risk.threshold >= 1)
+        elif result.confidence is not None:
+            refusals.append(not risk.favours_answering(result.confidence))
+    return fmean(refusals) if refusals else None
+
+
+def by_label(results: Sequence[Result], labels: Sequence[str]) -> list[dict[str, Any]]:
+    """Coverage and errors for the questions of each true label, and how often it was given wrongly to others."""
+    tally = Counter((result.question.answer, result.outcome) for result in results)
+    misapplied = Counter(result.best_guess for result in results if result.outcome == "wrong")
+    rows = []
+    for label in labels:
+        counts = {outcome: tally[label, outcome] for outcome in OUTCOMES}
+        n = sum(counts.values())
+        coverage = (counts["correct"] + counts["wrong"]) / n if n else None
+        rows.append({"label": label, "n": n, "coverage": coverage, **counts, "given_wrongly": misapplied[label]})
+    return rows

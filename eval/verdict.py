@@ -1,0 +1,52 @@
+"""What the held-out figures support, in plain words."""
+
+from demur.eval.tables import Fields, gap, number, span
+
+
+def direction(difference: Fields) -> int:
+    """1 or -1 where the interval is clear of zero, and 0 where the data cannot tell."""
+    low, high = difference["interval"]
+    return (low > 0) - (high < 0)
+
+
+def verdict(compiled: Fields, versus_chain: Fields, refuse_all: float) -> str:
+    """One sentence."""
+    measure = "in S" if compiled["S"] is not None else "in mean payoff"
+    size = f"{number(abs(versus_chain['mean']))} {measure} (95% interval of the difference: {span(versus_chain['interval'])})"
+    against_chain = {
+        1: f"the compiled program beats the hand-written chain by {size}",
+        -1: f"the compiled program trails the hand-written chain by {size}",
+        0: f"the data cannot tell the compiled program from the hand-written chain: {gap(versus_chain)} {measure}",
+    }[direction(versus_chain)]
+    low, high = compiled["interval"]
+    if compiled["refused"] == compiled["n"]:
+        against_refusing = "it refused every question, since none looked worth the risk"
+    elif low > refuse_all:
+        against_refusing = "it earns more than refusing everything"
+    elif high < refuse_all:
+        against_refusing = "it earns less than refusing everything"
+    else:
+        against_refusing = "whether it beats refusing everything is not settled"
+    return f"On {compiled['n']} held-out questions {against_chain}; {against_refusing}."
+
+
+def attribution(gains: Fields, *, has_demos: bool, is_baseline: bool) -> str:
+    """Which part came from calibration, and which from the search."""
+
+    def told(name: str) -> str:
+        return gap(gains[name]) + ("" if direction(gains[name]) else ", which is within noise")
+
+    first = f"Calibration and arithmetic alone, against the chain: {told('calibration')}."
+    if is_baseline:
+        return f"{first} Nothing else did better on validation, so the program has no demonstrations."
+    added = "Demonstrations and the search's other choices" if has_demos else "The search's choices (no demonstrations)"
+    return f"{first} {added}, on top of that: {told('demonstrations')}."
+
+
+def failures_note(name: str, other: str, difference: Fields) -> list[str]:
+    if not difference["from_failures"]:
+        return []
+    return [
+        f"Failed calls and unreadable replies explain {difference['from_failures']:+.2f} of the "
+        f"{difference['mean']:+.2f} between {name} and {other}."
+    ]
