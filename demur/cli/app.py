@@ -1,0 +1,33 @@
+"""The `demur` command."""
+
+import logging
+import sys
+import warnings
+from collections.abc import Sequence
+from typing import NoReturn
+
+import typer
+
+from demur.cli import ask, compare, compile, export, gamble
+from demur.console import say
+from demur.errors import DemurError, InputError, SetupError
+
+app = typer.Typer(
+    help="Compile a language model into a program that answers when that pays and refuses when it does not.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,  # they would print local variables, keys among them
+)
+for _command in (compile.compile, ask.ask, compare.compare, gamble.gamble, export.export):
+    app.command()(_command)
+
+
+def main(arguments: Sequence[str] | None = None) -> NoReturn:
+    warnings.showwarning = lambda message, *_, **__: say(f"Warning: {message}")
+    logging.getLogger("dspy.clients.lm").setLevel(logging.ERROR)  # truncated replies are counted and reported
+    try:
+        app(arguments, prog_name="demur")
+    except DemurError as error:
+        say(f"Error: {error}")
+        sys.exit(2 if isinstance(error, InputError | SetupError) else 1)
+    sys.exit(0)

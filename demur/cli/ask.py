@@ -1,0 +1,2 @@
+def ask() -> None:
+    pass

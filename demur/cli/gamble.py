@@ -1,0 +1,2 @@
+def gamble() -> None:
+    pass

@@ -1,0 +1,1 @@
+"""A compiled program as an MLflow model."""

@@ -1,0 +1,113 @@
+"""Write a program as an MLflow model: code and JSON, with no pickle and no key."""
+
+import logging
+import os
+import shutil
+import tempfile
+from importlib import import_module
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import mlflow
+from mlflow.entities import LoggedModelOutput
+from mlflow.environment_variables import MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR
+from mlflow.models import Model, ModelSignature
+from mlflow.types.schema import Array, ColSpec, DataType, Object, Property, Schema
+
+from demur.errors import InputError
+from demur.programs.program import Program, load
+
+# The model carries these packages itself, so that its requirements need only what is on PyPI.
+BUNDLED = ("demur", "demur.models", "demur.programs", "demur.signatures")
+REQUIREMENTS = ("mlflow", "dspy", "filelock", "platformdirs", "pydantic", "rich")
+EMBEDDED_REQUIREMENTS = ("xllamacpp", "gguf", "huggingface-hub", "ml-dtypes", "safetensors")
+WRITTEN = {"MLmodel", "artifacts", "code", "model.py", "conda.yaml", "python_env.yaml", "requirements.txt"}
+WRITTEN |= {"input_example.json", "serving_input_example.json"}
+
+
+def export(program: Program | str | os.PathLike[str], out: str | os.PathLike[str]) -> Path:
+    """Write the model to the folder `out`, replacing an earlier export there but nothing else."""
+    folder = Path(out).resolve()
+    loaded = program if isinstance(program, Program) else load(program)
+    if folder.exists() and (folder.is_file() or not _is_replaceable(folder)):
+        raise InputError(f"{out} already holds other files. Give --out a new folder.")
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".demur-") as scratch:
+        written = _save(loaded, Path(scratch), Model())
+        if folder.exists():
+            folder.rename(Path(scratch) / "replaced")
+        written.rename(folder)
+    return Path(out)
+
+
+def log_program(program: Program, run_id: str) -> str:
+    """Log the program under a run, ready for the registry. MLflow's `log_model` would call the model to try it."""
+    client = mlflow.MlflowClient()
+    logged = client.create_logged_model(client.get_run(run_id).info.experiment_id, "program", run_id)
+    description = Model(artifact_path=logged.artifact_location, run_id=run_id, model_id=logged.model_id)
+    with tempfile.TemporaryDirectory() as scratch:
+        client.log_model_artifacts(logged.model_id, str(_save(program, Path(scratch), description)))
+    client.finalize_logged_model(logged.model_id, "READY")
+    client.log_outputs(run_id, [LoggedModelOutput(logged.model_id, 0)])
+    return str(logged.model_uri)
+
+
+def _is_replaceable(folder: Path) -> bool:
+    """Empty, or holding nothing but what an export writes."""
+    names = {entry.name for entry in folder.iterdir()} - {"__pycache__"}
+    return not names or ((folder / "code" / "demur").is_dir() and names <= WRITTEN)
+
+
+def _save(program: Program, scratch: Path, description: Model) -> Path:
+    logging.getLogger("mlflow").setLevel(logging.WARNING)
+    logging.getLogger("mlflow.utils.environment").setLevel(logging.ERROR)  # it misses pip, which uv leaves out
+    program.save(scratch / "program.json")
+    load(scratch / "program.json")  # refuses a program that needs the user's own code
+    for package in BUNDLED:
+        target = scratch.joinpath(*package.split("."))
+        target.mkdir()
+        for source in Path(import_module(package).__path__[0]).glob("*.py"):
+            shutil.copyfile(source, target / source.name)
+    names = REQUIREMENTS + (EMBEDDED_REQUIREMENTS if program.card.weights else ())
+    MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR.set(False)
+    mlflow.pyfunc.save_model(
+        scratch / "model",
+        python_model=str(Path(__file__).with_name("model.py")),
+        artifacts={"program": str(scratch / "program.json")},
+        code_paths=[str(scratch / "demur")],
+        pip_requirements=[f"{name}=={version(name)}" for name in names],
+        signature=_signature(program),
+        input_example=_example(program),
+        mlflow_model=description,
+    )
+    return scratch / "model"
+
+
+def _takes_choices(program: Program) -> bool:
+    return not program.chain.task.labels and not program.chain.task.free_text
+
+
+def _signature(program: Program) -> ModelSignature:
+    text, number = DataType.string, DataType.double
+    rival = Object([Property("answer", text), Property("probability", number)])
+    inputs = [
+        ColSpec(text, "question"),
+        ColSpec(Array(text), "choices", required=_takes_choices(program)),
+        ColSpec(text, "risk", required=False),
+    ]
+    outputs = [
+        *(ColSpec(text, name) for name in ("action", "reason")),
+        *(ColSpec(text, name, required=False) for name in ("answer", "best_guess", "error")),
+        ColSpec(number, "confidence", required=False),
+        ColSpec(number, "threshold"),
+        ColSpec(Array(rival), "runners_up"),
+    ]
+    return ModelSignature(Schema(list(inputs)), Schema(list(outputs)))
+
+
+def _example(program: Program) -> dict[str, Any]:
+    """Made up, so that the export holds no more of the user's text than the program does."""
+    if not _takes_choices(program):
+        return {"question": "The text to decide on.", "risk": str(program.risk)}
+    return {"question": "Which planet is largest?", "choices": ["Mars", "Jupiter"], "risk": str(program.risk)}

@@ -1,0 +1,29 @@
+"""The code of an exported MLflow model. The program itself is the JSON artifact beside it."""
+
+import os
+from typing import Any
+
+import mlflow
+import pandas
+from mlflow.exceptions import MlflowException
+
+import demur
+
+
+class DecisionModel(mlflow.pyfunc.PythonModel):  # type: ignore[misc, name-defined]
+    def load_context(self, context: Any) -> None:
+        self.program = demur.load(
+            context.artifacts["program"], os.environ.get("DEMUR_MODEL"), api_base=os.environ.get("DEMUR_API_BASE")
+        )
+
+    def predict(self, context: Any, model_input: pandas.DataFrame, params: Any = None) -> list[dict[str, Any]]:
+        requests = model_input.astype(object).where(model_input.notna(), None).to_dict("records")
+        try:
+            for request in requests:  # all are checked before any is paid for
+                self.program.check(request.get("question"), request.get("choices"), request.get("risk"))
+            return [decision.as_dict() for decision in self.program.batch(requests)]
+        except demur.InputError as error:
+            raise MlflowException.invalid_parameter_value(str(error)) from None
+
+
+mlflow.models.set_model(DecisionModel())

@@ -1,0 +1,1 @@
+"""The compiler: demonstrations, calibrators and the search among them."""

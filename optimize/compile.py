@@ -1,0 +1,204 @@
+"""Learn a program and score it on held-out questions. Run as a script, this is `demur compile`."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+if __name__ == "__main__":  # before the slow imports, so that --help and mistakes in the flags answer at once
+    import sys
+
+    from demur.cli.app import main
+
+    main(["compile", *sys.argv[1:]])
+
+import dspy
+
+from demur.console import say
+from demur.data.columns import Layout
+from demur.data.dataset import Labels, load_dataset
+from demur.data.split import Split, split
+from demur.errors import InputError
+from demur.eval import estimate
+from demur.eval.compile_report import held_out_report, write_outputs
+from demur.eval.outputs import prepare_folder
+from demur.eval.results import Runner
+from demur.eval.tracking import tracked
+from demur.models.connect import ModelLike, connect, default_threads, for_run, reconnect
+from demur.optimize.demos import DEMOS
+from demur.optimize.dspy_optimizers import OPTIMIZERS
+from demur.optimize.job import DEFAULT_OPTIMIZER, Job, trial_fields
+from demur.optimize.presets import Budget, preset_for
+from demur.programs import saved
+from demur.programs.program import Program, load
+from demur.progress import Ticker
+from demur.question import Matcher, Question
+from demur.risk import Risk, RiskLike
+from demur.serving.export import log_program
+
+
+@dataclass(frozen=True)
+class Compiled:
+    """`report` is what report.json holds. A dry run has no program, and reports only its plan."""
+
+    program: Program | None
+    report: dict[str, Any]
+
+
+def compile(
+    data: Any = None,
+    *,
+    risk: RiskLike | None = None,
+    model: ModelLike = None,
+    api_base: str | None = None,
+    auto: str | None = None,
+    seed: int = 0,
+    out: str | os.PathLike[str] = "compiled",
+    test_data: Any = None,
+    layout: Layout | None = None,
+    labels: Labels = None,
+    free_text: bool = False,
+    match: Matcher | None = None,
+    instructions: str = "",
+    reasoning: bool | None = None,
+    optimizer: str = DEFAULT_OPTIMIZER,
+    demos: bool = True,
+    from_program: str | os.PathLike[str] | None = None,
+    parts: Mapping[str, dspy.Module] | None = None,
+    threads: int | None = None,
+    max_calls: int | None = None,
+    dry_run: bool = False,
+    cache: bool = True,
+    storage: str | None = None,
+    temperature: float | None = None,
+    max_tokens: int | None = None,
+    timeout: float | None = None,
+    trace: bool = False,
+) -> Compiled:
+    """`demur compile` as a function: each argument is the flag of the same name.
+
+    `data` may also be a DataFrame or a list of `dspy.Example`. `parts` puts the user's own modules in place of the
+    skills `answer`, `confidence` or `expected_value`.
+    """
+    parts = dict(parts or {})
+    _check_choices(optimizer, parts, storage, demos, from_program, instructions)
+    previous = load(from_program, **parts) if from_program else None
+    stakes = previous.risk if previous and risk is None else Risk.parse(risk)
+    if previous:
+        task, previous.chain.risk = previous.chain.task, stakes
+        labels, free_text, instructions = task.labels, task.free_text, task.instructions
+    dataset = load_dataset(
+        data,
+        test_data,
+        layout=layout,
+        labels=labels,
+        free_text=free_text or bool(match),
+        instructions=instructions,
+        seed=seed,
+    )
+    if previous and dataset.task != previous.chain.task:
+        raise InputError("--from needs data of the program's own kind: options, fixed labels or free text.")
+
+    if previous and model is None:
+        connected = reconnect(previous.card, api_base, timeout=timeout)
+    else:
+        connected = connect(model, api_base, temperature=temperature, max_tokens=max_tokens, timeout=timeout)
+    embedded = connected.prefills
+    auto = auto or ("light" if embedded else "medium")
+    preset = preset_for(auto, embedded=embedded)
+    preset = replace(preset, trials=1) if previous else preset
+    rows = split(dataset, preset.rows, seed)
+    rows = _unseen(rows, previous) if previous else rows
+    budget = Budget(preset, rows.sizes, embedded).within(max_calls)
+    rows = rows.cut(budget.rows)
+
+    ticker = Ticker(budget.likely())
+    metered = for_run(connected, max_calls=max_calls, cache=cache)
+    runner = Runner(metered, threads or default_threads(connected), match, ticker)
+    reasons = not embedded if reasoning is None else reasoning
+    chain = previous.chain if previous else None
+    job = Job(dataset, rows, stakes, runner, budget, auto, seed, reasons, optimizer, demos, storage, chain, parts)
+    plan = _announce(job, max_calls)
+    if dry_run:
+        return Compiled(None, plan)
+    return _run(job, plan, prepare_folder(out), previous, trace)
+
+
+def _run(job: Job, plan: dict[str, Any], out: Path, previous: Program | None, trace: bool) -> Compiled:
+    model, task = job.runner.model, job.dataset.task
+    settings = job.settings | {f"split_{name}": rows for name, rows in plan["split"].items()}
+    with tracked(f"compile {job.risk}", "compile", settings | {"study": job.study_name}, trace=trace) as tracker:
+        with job.runner.ticker:
+            found = job.find_program(tracker)
+            results = job.score_on_test(found)
+
+        fitted_on = {task.digest(row) for row in (*job.split.train, *job.split.validation)}
+        program = Program(found.winner, model.card, fitted_on | set(previous.fitted_on if previous else ()))
+        program.lm = model.without_run()
+        trials = [{"trial": t.number + 1, **t.settings, "pruned": t.pruned, **trial_fields(t)} for t in found.trials]
+        search = {"chosen": found.chosen + 1, "ran_out_of_calls": found.ran_out, "trials": trials}
+        report = held_out_report(plan | {"search": search}, results, program, job.risk, model)
+        files, pictures = write_outputs(out, program, report, results, job.risk)
+
+        for name, fields in report["methods"].items():
+            tracker.child(name, "method", job.settings | {"method": name}, fields)
+        tracker.log({}, {**report["methods"]["compiled"], "calls": report["calls"]})
+        tracker.attach(files)
+        tracker.attach_pictures(pictures)
+        if not job.parts:  # the user's own modules are code, which a saved program never holds
+            log_program(program, tracker.run_id)
+    return Compiled(program, report)
+
+
+def _announce(job: Job, max_calls: int | None) -> dict[str, Any]:
+    """Say what will be used and spent, before any call."""
+    rows, dataset = job.split, job.dataset
+    total = len(dataset.questions) + len(dataset.held_out or ())
+    kind = f", {len(dataset.task.labels)} labels" if dataset.task.labels else ""
+    say(f"Data: {dataset.name}, {total:,} rows{kind} ({dataset.read_from}).")
+    say(
+        f"--auto {job.auto} uses {len(rows.train)} rows for demonstrations, {len(rows.validation)} for validation "
+        f"and {len(rows.test)} for the test, in {job.budget.preset.trials} trials on {job.runner.model.card.name}."
+    )
+    if rows.overlap:
+        say(f"{rows.overlap} rows were left out, so that no test question is one that the program is fitted on.")
+    most = job.budget.most if job.optimizer == DEFAULT_OPTIMIZER else None
+    likely = job.budget.likely() * (1 if most else 2)
+    most = min((limit for limit in (most, max_calls) if limit), default=None)
+    planned = estimate.estimate(
+        job.runner.model.card,
+        min(likely, most or likely),
+        rows.validation,
+        dataset.task,
+        demos=DEMOS / 2 if job.demos else 0,
+        reasoned_share=0.4 if job.reasoning else 0,
+    ) | {"most_calls": most}
+    say(estimate.describe(planned))
+    return job.settings | {"split": asdict(rows.sizes), "left_out": rows.overlap, "estimate": planned}
+
+
+def _unseen(rows: Split, previous: Program) -> Split:
+    """Never test on what the old program was fitted on, nor calibrate on its own demonstrations."""
+    task = previous.chain.task
+    demos = (demo for step in previous.chain.predictors() for demo in step.demos)
+    shown = {task.digest(Question(demo["question"], demo.get("choices", ()))) for demo in demos}
+    test = [row for row in rows.test if task.digest(row) not in previous.fitted_on]
+    validation = [row for row in rows.validation if task.digest(row) not in shown]
+    if not test or not validation:
+        raise InputError("The program was fitted on all of these test questions. Use its first --seed, or new data.")
+    return Split([], validation, test, rows.overlap + len(rows.test) - len(test))
+
+
+def _check_choices(
+    optimizer: str, parts: Mapping[str, object], storage: object, demos: bool, from_program: object, instructions: str
+) -> None:
+    saved.check_skills(parts)
+    if optimizer != DEFAULT_OPTIMIZER and optimizer not in OPTIMIZERS:
+        raise InputError(f"--optimizer is one of {', '.join((DEFAULT_OPTIMIZER, *OPTIMIZERS))}, not {optimizer!r}.")
+    if optimizer != DEFAULT_OPTIMIZER and (parts or storage or from_program):
+        raise InputError("--storage, --from and your own parts work only with the default optimizer.")
+    if optimizer != DEFAULT_OPTIMIZER and not demos:
+        raise InputError(f"--no-demos needs the default optimizer: {optimizer} may copy your text into its prompts.")
+    if from_program and (instructions or not demos or storage):
+        raise InputError("--from keeps the program's prompts, so it takes no --instructions, --no-demos or --storage.")

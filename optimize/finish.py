@@ -1,0 +1,58 @@
+"""Calibrate a chain whose prompts are already settled: by one of DSPy's optimizers, or in a saved program."""
+
+import copy
+from collections.abc import Mapping, Sequence
+
+import dspy
+
+from demur.errors import InputError, OutOfCalls
+from demur.eval.results import Runner
+from demur.models.model import TOP_TOKENS
+from demur.optimize.assess import assess, choose
+from demur.optimize.search import Found, Trial
+from demur.programs.chain import Chain
+from demur.programs.confidence import TokenProbability
+from demur.programs.expected_value import ExactExpectedValue
+from demur.question import Question
+
+
+def finish_tuned(tuned: Chain, first: Found, validation: Sequence[Question], runner: Runner) -> Found:
+    """Choose among the first trial, the tuned chain as it stands, and its calibrated forms."""
+    variants: dict[str, tuple[Chain, bool]] = {}
+    if isinstance(first.winner.confidence, TokenProbability) and not tuned.answer.step.reasons:
+        answer = tuned.answer.deepcopy()
+        answer.step.config |= {"logprobs": True, "top_logprobs": TOP_TOKENS}
+        by_token = {"answer": answer, "confidence": TokenProbability(), "expected_value": ExactExpectedValue()}
+        variants["tuned, calibrated token probability"] = _with(tuned, by_token), True
+    variants["tuned, calibrated stated confidence"] = _with(tuned, {"expected_value": ExactExpectedValue()}), True
+    variants["tuned"] = _with(tuned, {}), False
+
+    chains, trials, ran_out = [first.winner], list(first.trials), False
+    for name, (chain, calibrated) in variants.items():
+        try:
+            assessment, fitted = assess(chain, validation, runner, calibrated=calibrated)
+        except OutOfCalls:
+            ran_out = True
+            break
+        chains.append(fitted)
+        trials.append(Trial(len(trials), {"chain": name}, assessment))
+    chosen = choose([trial.assessment for trial in trials])
+    return Found(chains[chosen], first.winner, trials, chosen, ran_out)
+
+
+def refit(chain: Chain, validation: Sequence[Question], runner: Runner, *, has_logprobs: bool) -> Found:
+    """The same prompts with a new calibrator."""
+    if isinstance(chain.confidence, TokenProbability) and not has_logprobs:
+        raise InputError("This program relies on token probabilities, which this model lacks. Compile without --from.")
+    if not has_logprobs and hasattr(chain.answer, "step"):
+        chain.answer.step.config = {}
+    assessment, fitted = assess(chain, validation, runner)
+    return Found(fitted, None, [Trial(0, {"chain": "refitted"}, assessment)], 0)
+
+
+def _with(chain: Chain, skills: Mapping[str, dspy.Module]) -> Chain:
+    variant: Chain = copy.copy(chain)
+    variant.takes_blind_gains = True
+    for name, skill in skills.items():
+        setattr(variant, name, skill)
+    return variant

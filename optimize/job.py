@@ -1,0 +1,143 @@
+"""One compile, from a split and a model to held-out results."""
+
+import hashlib
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+import dspy
+
+from demur.console import say
+from demur.data.dataset import Dataset
+from demur.data.split import Split
+from demur.errors import OutOfCalls
+from demur.eval.results import Result, Runner
+from demur.eval.tracking import Tracker
+from demur.optimize.dspy_optimizers import tune
+from demur.optimize.finish import finish_tuned, refit
+from demur.optimize.presets import Budget
+from demur.optimize.probe import gives_logprobs
+from demur.optimize.search import Found, RiskSearch, Trial
+from demur.programs.baselines import hand_written, hand_written_chain
+from demur.programs.chain import Chain
+from demur.risk import Risk
+
+DEFAULT_OPTIMIZER = "optuna"
+
+
+@dataclass(frozen=True)
+class Job:
+    dataset: Dataset
+    split: Split
+    risk: Risk
+    runner: Runner
+    budget: Budget
+    auto: str
+    seed: int
+    reasoning: bool
+    optimizer: str = DEFAULT_OPTIMIZER
+    demos: bool = True
+    storage: str | None = None
+    previous: Chain | None = None  # to refit, in place of a search
+    parts: Mapping[str, dspy.Module] = field(default_factory=dict)
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return {
+            "risk": str(self.risk),
+            "model": self.runner.model.card.name,
+            "data": self.dataset.name,
+            "data_fingerprint": self.dataset.fingerprint,
+            "seed": self.seed,
+            "auto": self.auto,
+            "optimizer": "refit" if self.previous else self.optimizer,
+            "reasoning": self.reasoning,
+            "demos": self.demos,
+        }
+
+    @property
+    def study_name(self) -> str:
+        """Workers join one study exactly when they are doing the same job, wherever each keeps its files."""
+        card = self.runner.model.card
+        job = self.settings | {"data": None, "model": card.weights or card.name}
+        identity = (job, self.dataset.task, self.split.sizes, card.temperature, card.max_tokens, sorted(self.parts))
+        return "demur-" + hashlib.sha256(ascii(identity).encode()).hexdigest()[:12]
+
+    def find_program(self, tracker: Tracker) -> Found:
+        """Steps 2 and 3. The test split is not touched, and its share of any cap on calls is held back."""
+        meter = self.runner.model.meter
+        cap = meter.max_calls
+        meter.max_calls = None if cap is None else cap - self.budget.most_for_test
+        try:
+            return self._find(tracker)
+        finally:
+            meter.max_calls = cap
+
+    def score_on_test(self, found: Found) -> dict[str, list[Result]]:
+        """Step 4: the winner and the hand-written methods, once, on the same questions."""
+        methods = {"compiled": found.winner} | ({"calibrated": found.baseline} if found.baseline else {})
+        for name in reversed(self.budget.preset.methods):
+            methods[name] = hand_written(name, self.dataset.task, reasoning=self.reasoning)
+        self.runner.ticker.stage(
+            "Scoring on held-out questions", remaining=self.budget.likely(self.budget.preset.trials)
+        )
+        rows: list[list[Result]] = []
+        try:
+            rows.extend(self.runner.run_each([(method, self.risk) for method in methods.values()], self.split.test))
+        except OutOfCalls:  # retries used up the reserve
+            if not rows:
+                raise
+            say(f"The cap on calls ran out after {len(rows)} of the {len(self.split.test)} test questions.")
+        return {name: [row[index] for row in rows] for index, name in enumerate(methods)}
+
+    def _find(self, tracker: Tracker) -> Found:
+        runner, split, preset = self.runner, self.split, self.budget.preset
+        searching = self.optimizer == DEFAULT_OPTIMIZER
+
+        def started(number: int) -> None:
+            runner.ticker.stage(f"Trial {number + 1} of {preset.trials}", remaining=self.budget.likely(number))
+
+        def log(trial: Trial) -> None:
+            params = self.settings | trial.settings | {"study": self.study_name, "pruned": trial.pruned}
+            tracker.child(f"trial {trial.number + 1}", "trial", params, {"validation": trial_fields(trial)})
+
+        started(0)
+        has_logprobs = "answer" not in self.parts and gives_logprobs(runner, self.dataset.task, split.validation)
+        if self.previous:
+            found = refit(self.previous, split.validation, runner, has_logprobs=has_logprobs)
+            log(found.trials[0])
+            return found
+
+        student = hand_written_chain(self.dataset.task, reasoning=self.reasoning, risk=self.risk)
+        for skill, part in self.parts.items():
+            setattr(student, skill, part)
+        found = RiskSearch(
+            runner,
+            trials=preset.trials if searching else 1,
+            demo_sets=preset.demo_sets if self.demos else 0,
+            seed=self.seed,
+            has_logprobs=has_logprobs,
+            reasoning=self.reasoning,
+            thorough=self.auto != "light",
+            storage=self.storage,
+            study_name=self.study_name,
+            on_start=started,
+            on_finish=log,
+        ).search(student, split.train, split.validation)
+        if searching:
+            return found
+
+        runner.ticker.stage(f"Running {self.optimizer}")
+        tuned = tune(
+            self.optimizer, student, split.train, split.validation, runner, trials=preset.trials, seed=self.seed
+        )
+        found = finish_tuned(tuned, found, split.validation, runner)
+        for trial in found.trials[1:]:
+            log(trial)
+        return found
+
+
+def trial_fields(trial: Trial) -> dict[str, Any]:
+    assessment = trial.assessment
+    kept = {name: value for name, value in asdict(assessment).items() if name in ("expected", "brier")}
+    return {"score": assessment.score, "n": len(assessment.points), **kept}

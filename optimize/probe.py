@@ -1,0 +1,31 @@
+"""Find out whether a model gives token probabilities."""
+
+from collections.abc import Sequence
+
+import dspy
+
+from demur.console import say
+from demur.eval.results import Runner
+from demur.programs.answer import Answer
+from demur.question import Question, Task
+
+PROBES = 5
+
+
+def gives_logprobs(runner: Runner, task: Task, questions: Sequence[Question]) -> bool:
+    """Ask as the first trial will. It is also the run's first call, made alone, so a wrong key costs only this one."""
+    for question in questions[:PROBES]:
+        try:
+            with dspy.context(lm=runner.model, trace=None):
+                guess = Answer(task, logprobs=True)(question=question.question, choices=list(question.choices))
+        except dspy.ContextWindowExceededError:
+            continue
+        except dspy.LMInvalidRequestError:
+            break
+        except dspy.DSPyError:
+            continue
+        if guess.token_probabilities:
+            return True
+        break
+    say(f"{runner.model.card.name} gives no token probabilities, so its stated confidence is used.")
+    return False

@@ -1,0 +1,149 @@
+"""The default optimizer: a seeded Optuna study over demonstrations, wording, confidence signal and decision step."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import optuna
+from dspy.teleprompt import Teleprompter
+from optuna.trial import FrozenTrial, TrialState
+
+from demur.errors import OutOfCalls
+from demur.eval.results import Runner
+from demur.optimize.assess import Assessment, assess, choose, noise
+from demur.optimize.candidates import Recipe, Space
+from demur.optimize.demos import Demonstrations
+from demur.optimize.study import fill_slots, finished, open_study
+from demur.programs import saved
+from demur.programs.chain import Chain
+from demur.question import Question
+from demur.risk import Risk
+
+FEWEST_TO_PRUNE = 30
+
+
+@dataclass(frozen=True)
+class Trial:
+    """A finished trial. A pruned one was assessed on only the first of the validation questions."""
+
+    number: int
+    settings: dict[str, object]
+    assessment: Assessment
+    pruned: bool = False
+
+
+@dataclass(frozen=True)
+class Found:
+    winner: Chain
+    baseline: Chain | None  # the cheapest calibrated chain, with no demonstrations
+    trials: list[Trial]
+    chosen: int
+    ran_out: bool = False
+
+
+class RiskSearch(Teleprompter):
+    """Finds the chain with the highest validation S, and fits its calibrator."""
+
+    def __init__(
+        self,
+        runner: Runner,
+        *,
+        trials: int = 8,
+        demo_sets: int = 3,
+        seed: int = 0,
+        has_logprobs: bool = False,
+        reasoning: bool = False,
+        thorough: bool = True,
+        storage: str | None = None,
+        study_name: str = "demur",
+        on_start: Callable[[int], None] = lambda number: None,
+        on_finish: Callable[[Trial], None] = lambda trial: None,
+    ) -> None:
+        self.runner, self.trials, self.demo_sets, self.seed = runner, trials, demo_sets, seed
+        self.has_logprobs, self.reasoning, self.thorough = has_logprobs, reasoning, thorough
+        self.storage, self.study_name = storage, study_name
+        self.on_start, self.on_finish = on_start, on_finish
+
+    def compile(self, student: Chain, *, trainset: Sequence[Question], valset: Sequence[Question]) -> Chain:
+        """A new chain for the student's task and risk. Skills of the student's that are the user's own are kept."""
+        return self.search(student, trainset, valset).winner
+
+    def search(self, student: Chain, trainset: Sequence[Question], valset: Sequence[Question]) -> Found:
+        risk, parts = Risk.parse(student.risk), saved.own_parts(student)
+        space = Space(student.task, risk, self.demo_sets, self.has_logprobs, self.reasoning, parts)
+        demos = Demonstrations(trainset, student.task, risk, self.runner, self.seed, reasoning=self.reasoning)
+        study = open_study(self.study_name, self.storage)
+        ran_out = False
+        try:
+            fill_slots(study, self.trials, lambda trial, slot: self._try(trial, slot, space, demos, valset))
+        except OutOfCalls:
+            if not _complete(study):
+                raise
+            ran_out = True
+
+        def program(trial: FrozenTrial) -> Chain:
+            return saved.to_chain(saved.from_state(trial.user_attrs["program"], "The study's trial"), parts)
+
+        winner = _leader(study)
+        trials = [_trial(trial.user_attrs) for trial in finished(study)]
+        return Found(program(winner), program(_complete(study)[0]), trials, winner.user_attrs["slot"], ran_out)
+
+    def _try(
+        self, trial: optuna.Trial, slot: int, space: Space, demos: Demonstrations, questions: Sequence[Question]
+    ) -> float:
+        self.on_start(slot)
+        study = trial.study
+        leader = _leader(study) if _complete(study) else None
+        lost = [t for t in study.get_trials(states=[TrialState.FAIL]) if t.user_attrs.get("slot") == slot]
+        if lost and "recipe" in lost[-1].user_attrs:
+            fixed: Recipe | None = Recipe(**lost[-1].user_attrs["recipe"])
+        else:
+            base = Recipe(**leader.user_attrs["recipe"]) if leader else space.cheapest
+            fixed = space.planned(slot, base, thorough=self.thorough)
+        study.sampler = space.sampler(fixed, (self.seed * 1000 + slot) % 2**32)
+        recipe = space.suggest(trial)
+        trial.set_user_attr("recipe", asdict(recipe))
+
+        chain = space.build(recipe, demos)
+        rungs, pruned = [], False
+        for rung, size in enumerate(_rung_sizes(len(questions))):
+            assessment, fitted = assess(chain, questions[:size], self.runner, calibrated=recipe.calibrated)
+            rungs.append(asdict(assessment))
+            trial.report(assessment.value, size)
+            rival = Assessment(**leader.user_attrs["rungs"][rung]) if leader else None
+            if slot and rival and size < len(questions) and (pruned := _is_behind(assessment, rival)):
+                break
+        outcome = {"rungs": rungs, "pruned": pruned, "program": saved.to_state(fitted, self.runner.model.card, ())}
+        for name, value in outcome.items():
+            trial.set_user_attr(name, value)
+        self.on_finish(_trial(trial.user_attrs))
+        if pruned:
+            raise optuna.TrialPruned
+        return assessment.value
+
+
+def _rung_sizes(questions: int) -> list[int]:
+    first = max(FEWEST_TO_PRUNE, math.ceil(questions / 3))
+    return [size for size in (first, 2 * first) if size <= 0.8 * questions] + [questions]
+
+
+def _is_behind(candidate: Assessment, leader: Assessment) -> bool:
+    """A costlier candidate goes on only while it leads on some measure; any other, until it clearly trails."""
+    sharper = candidate.brier < leader.brier - 1e-9
+    if candidate.cost > leader.cost:
+        return candidate.rank <= leader.rank and not sharper
+    return candidate.value < leader.value - noise(candidate, leader) / 2 and not sharper
+
+
+def _complete(study: optuna.Study) -> list[FrozenTrial]:
+    return [trial for trial in finished(study) if trial.state == TrialState.COMPLETE]
+
+
+def _leader(study: optuna.Study) -> FrozenTrial:
+    trials = _complete(study)
+    return trials[choose([_trial(trial.user_attrs).assessment for trial in trials])]
+
+
+def _trial(attributes: dict[str, Any]) -> Trial:
+    return Trial(attributes["slot"], attributes["recipe"], Assessment(**attributes["rungs"][-1]), attributes["pruned"])
