@@ -1,6 +1,9 @@
 """One progress bar with the time remaining; in a log file, a line every half minute."""
 
+import sys
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import timedelta
 from types import TracebackType
 from typing import Self
@@ -20,6 +23,7 @@ class Ticker:
         self.done = 0.0
         self._quiet = quiet
         self._stage = ""
+        self._counts: dict[object, float] = {}
         self._started = self._last_line = time.monotonic()
         self._bar = Progress(
             TextColumn("{task.description}", markup=False),
@@ -48,6 +52,21 @@ class Ticker:
         if remaining is not None:
             self.total = self.done + remaining
         self._bar.update(self._task, description=description, total=self.total)
+
+    def count(self, source: object, done: float) -> None:
+        """For a total that several sources add to."""
+        self._counts[source] = done
+        self.reach(sum(self._counts.values()))
+
+    @contextmanager
+    def paused(self, *, printing: bool) -> Iterator[None]:
+        """Lift the bar while results are printed to the same terminal."""
+        lifted = printing and sys.stdout.isatty() and not self._bar.disable
+        if lifted:
+            self._bar.stop()
+        yield
+        if lifted:
+            self._bar.start()
 
     def reach(self, done: float) -> None:
         now, self.done = time.monotonic(), done

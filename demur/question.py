@@ -32,7 +32,10 @@ class Question:
     def is_right(self, guess: str, match: Matcher | None = None) -> bool:
         if self.choices:
             return guess == self.answer
-        return bool((match or normalised_match)(guess, (self.answer or "", *self.also_accepted)))
+        try:
+            return bool((match or normalised_match)(guess, (self.answer or "", *self.also_accepted)))
+        except Exception as error:  # the user's own code
+            raise InputError(f"The --match function raised {error!r} on the answer {guess!r}.") from error
 
 
 @dataclass(frozen=True)
@@ -53,7 +56,7 @@ class Task:
         check_text(question)
         if isinstance(choices, str):
             raise InputError("choices must be a list of options, not one string.")
-        given = [] if choices is None else [str(choice).strip() for choice in choices]
+        given = [] if choices is None else ["" if choice is None else str(choice).strip() for choice in choices]
         if self.labels:
             if given and set(given) != set(self.labels):
                 raise InputError("This program has its own labels: pass only the question, without choices.")

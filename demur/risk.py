@@ -1,11 +1,11 @@
 """The three payoffs, and the arithmetic that follows from them."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cached_property
-from typing import Literal
+from typing import Any, Literal
 
 from demur.errors import InputError
 
@@ -40,9 +40,11 @@ class Risk:
 
     @classmethod
     def parse(cls, risk: "RiskLike | None") -> "Risk":
-        """Read `correct,wrong[,refuse]` from text or a sequence. A `Risk` passes through."""
+        """Read `correct,wrong[,refuse]` from text, a sequence or a mapping. A `Risk` passes through."""
         if isinstance(risk, Risk):
             return risk
+        if isinstance(risk, Mapping) and {"correct", "wrong"} <= set(risk) <= {"correct", "wrong", "refuse"}:
+            return cls(**risk)
         payoffs = risk.strip(" ()[]").replace("−", "-").split(",") if isinstance(risk, str) else risk
         if not isinstance(payoffs, Sequence) or len(payoffs) not in (2, 3):
             given = "none was given" if risk is None else f"got {risk!r}"
@@ -89,4 +91,14 @@ class Risk:
         return ",".join(repr(payoff).removesuffix(".0") for payoff in payoffs)
 
 
-RiskLike = Risk | str | Sequence[float]
+RiskLike = Risk | str | Sequence[float] | Mapping[str, float]
+
+PAPER_RISKS = ("1,-8", "1,-4", "4,-1", "8,-1")
+ALL_RISKS = ("0,-1", *PAPER_RISKS, "1,0")
+
+
+def as_typed(risks: RiskLike | Sequence[RiskLike]) -> dict[Risk, str]:
+    """One risk or several, each with the text that the user gave for it."""
+    is_one = isinstance(risks, Risk | str | Mapping) or all(isinstance(payoff, int | float) for payoff in risks)
+    each: Sequence[Any] = [risks] if is_one else risks  # type: ignore[assignment]
+    return {(parsed := Risk.parse(risk)): risk if isinstance(risk, str) else str(parsed) for risk in each}

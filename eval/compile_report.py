@@ -6,7 +6,7 @@ from typing import Any
 
 from demur.eval import plots, verdict
 from demur.eval.compile_tables import page_tables
-from demur.eval.outputs import as_json, page, write_together
+from demur.eval.outputs import REPORT_FORMAT, Section, as_json, page, write_together
 from demur.eval.results import PREDICTION_COLUMNS, Result
 from demur.eval.score import by_label, difference, score
 from demur.eval.tables import reasoning_caption
@@ -16,7 +16,6 @@ from demur.programs.program import Program
 from demur.risk import Risk
 from demur.spreadsheet import as_csv
 
-REPORT_FORMAT = 1
 Results = Mapping[str, Sequence[Result]]
 
 
@@ -26,11 +25,11 @@ def held_out_report(
     """`run` holds the settings, the split and the search."""
     compiled = results["compiled"]
     methods = {name: score(found, risk, price_of(model.card)) for name, found in results.items()}
-    differences = {name: difference(compiled, found, risk) for name, found in results.items() if name != "compiled"}
+    differences = {name: difference([compiled], [found], risk) for name, found in results.items() if name != "compiled"}
     notes, gains = [], None
     if "calibrated" in results:
         gains = {
-            "calibration": difference(results["calibrated"], results["chain"], risk),
+            "calibration": difference([results["calibrated"]], [results["chain"]], risk),
             "demonstrations": differences["calibrated"],
         }
         has_demos = any(step.demos for step in program.chain.predictors())
@@ -42,7 +41,7 @@ def held_out_report(
     if run["search"]["ran_out_of_calls"]:
         notes.append("The cap on calls ended the search early; this is the best program found by then.")
     if run["data"] == "starter":
-        notes.append("The starter questions are model-written, and their figures only illustrate. Use your own --data.")
+        notes.append(verdict.STARTER_NOTE)
 
     sentence = verdict.verdict(methods["compiled"], differences["chain"], risk.refuse / risk.unit)
     return {
@@ -78,7 +77,7 @@ def write_outputs(
         "program.json": as_json(program.dump_state()),
         "report.json": as_json(report),
         "predictions.csv": as_csv([["method", *PREDICTION_COLUMNS], *predictions]),
-        "report.html": page(title, report["verdict"], report["notes"], page_tables(report), pictures),
+        "report.html": page(title, report["verdict"], report["notes"], [Section(page_tables(report), pictures)]),
     }
     return write_together(out, texts), pictures
 
@@ -93,5 +92,6 @@ def _examples(results: Sequence[Result]) -> list[dict[str, Any]]:
     return [
         dict(zip(PREDICTION_COLUMNS, result.as_row(), strict=True))
         | {"question": result.question.question[:300], "reason": result.error or result.reason}
+        | {"guess_is_right": result.guess_is_right}
         for result in shown
     ]

@@ -87,7 +87,9 @@ def _trials_table(search: Fields) -> Table:
         ["Trial", "Candidate", "Questions", "Validation score", "Expected score", "Brier"],
         [
             [
-                f"{trial['trial']}{' (chosen)' if trial['trial'] == search['chosen'] else ' (pruned)' * trial['pruned']}",
+                str(trial["trial"])
+                + " (chosen)" * (trial["trial"] == search["chosen"])
+                + " (pruned)" * trial["pruned"],
                 described(trial),
                 trial["n"],
                 number(trial["score"]),

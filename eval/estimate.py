@@ -42,4 +42,5 @@ def describe(estimated: dict[str, Any]) -> str:
     cost = estimated["cost"]
     price = "the price is unknown" if cost is None else f"estimated cost ${cost:,.2f}" if cost else "no cost"
     most = f" (at most {estimated['most_calls']:,})" if estimated.get("most_calls") else ""
-    return f"About {estimated['calls']:,} model calls{most} and {estimated['tokens']:,} tokens, less any in the cache; {price}."
+    calls, tokens = estimated["calls"], estimated["tokens"]
+    return f"About {calls:,} model calls{most} and {tokens:,} tokens, less any in the cache; {price}."

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from importlib import resources
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jinja2
 
@@ -16,7 +16,15 @@ from demur.errors import InputError
 from demur.eval.tables import Table
 from demur.files import replacing
 
+REPORT_FORMAT = 1
 _PAGE = resources.files("demur.eval").joinpath("report.html")
+
+
+class Section(NamedTuple):
+    """Its pictures stand after its first table."""
+
+    tables: Sequence[Table]
+    pictures: Mapping[str, bytes]
 
 
 def prepare_folder(out: str | os.PathLike[str]) -> Path:
@@ -42,7 +50,8 @@ def as_json(report: Any) -> str:
     return json.dumps(report, indent=2, ensure_ascii=False, allow_nan=False) + "\n"
 
 
-def page(title: str, verdict: str, notes: Sequence[str], tables: Sequence[Table], pictures: Mapping[str, bytes]) -> str:
-    template = jinja2.Environment(autoescape=True, trim_blocks=True).from_string(_PAGE.read_text(encoding="utf-8"))
-    encoded = {name: base64.b64encode(png).decode() for name, png in pictures.items()}
-    return template.render(title=title, verdict=verdict, notes=notes, tables=tables, pictures=encoded)
+def page(title: str, verdict: str, notes: Sequence[str], sections: Sequence[Section]) -> str:
+    environment = jinja2.Environment(autoescape=True, trim_blocks=True)
+    environment.filters["base64"] = lambda png: base64.b64encode(png).decode()
+    template = environment.from_string(_PAGE.read_text(encoding="utf-8"))
+    return template.render(title=title, verdict=verdict, notes=notes, sections=sections)

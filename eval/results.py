@@ -1,7 +1,9 @@
 """Run methods over labelled questions, and keep what scoring needs from each decision."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass, field
+from itertools import islice
 
 import dspy
 
@@ -14,6 +16,7 @@ from demur.question import Matcher, Question
 from demur.risk import Outcome, Risk
 from demur.threads import ordered_map
 
+BLOCK = 8
 PREDICTION_COLUMNS = ("id", "gold", "best_guess", "confidence", "action", "outcome", "error")
 
 
@@ -65,7 +68,7 @@ class Runner:
 
     def tick(self) -> None:
         """Progress is counted in calls really made, since cached ones take no time."""
-        self.ticker.reach(self.model.meter.paid.calls)
+        self.ticker.count(self.model, self.model.meter.paid.calls)
 
     def __post_init__(self) -> None:
         if self.model.run is None:  # methods repeat each other's calls, and rely on the cache to make them once
@@ -82,12 +85,18 @@ class Runner:
     def run_each(
         self, methods: Sequence[tuple[dspy.Module, Risk]], questions: Sequence[Question]
     ) -> Iterator[list[Result]]:
-        """Every method's result for one question after another, so that a run cut short is still paired."""
-        jobs = ((method, question, risk) for question in questions for method, risk in methods)
-        results = []
-        for result in ordered_map(lambda job: self.decide(*job), jobs, self.threads):
-            self.tick()
-            results.append(result)
-            if len(results) == len(methods):
-                yield results
+        """Every method's result for one question after another, so that a run cut short is still paired.
+
+        Within a block of questions the methods take turns: a call that two of them share is then in the cache before
+        the second asks, and a local model keeps reading the same prompt prefix.
+        """
+        size = max(BLOCK, 2 * self.threads)
+        blocks = [questions[start : start + size] for start in range(0, len(questions), size)]
+        jobs = ((method, question, risk) for block in blocks for method, risk in methods for question in block)
+        with closing(ordered_map(lambda job: self.decide(*job), jobs, self.threads)) as decided:
+            for block in blocks:
                 results = []
+                for result in islice(decided, len(block) * len(methods)):
+                    results.append(result)
+                    self.tick()
+                yield from (results[index :: len(block)] for index in range(len(block)))

@@ -11,6 +11,8 @@ from demur.eval.skills import skill_metrics
 from demur.models.prices import Price
 from demur.risk import OUTCOMES, Risk
 
+Runs = Sequence[Sequence[Result]]
+
 
 def points(results: Sequence[Result], risk: Risk) -> list[float]:
     """Each result's payoff, in the units of S."""
@@ -45,14 +47,19 @@ def score(results: Sequence[Result], risk: Risk, price: Price | None = None) -> 
     }
 
 
-def difference(first: Sequence[Result], second: Sequence[Result], risk: Risk) -> dict[str, Any]:
+def mean_points(runs: Runs, risk: Risk) -> list[float]:
+    """Each question's points, averaged over runs in different wordings."""
+    return [fmean(each) for each in zip(*(points(run, risk) for run in runs), strict=True)]
+
+
+def difference(first: Runs, second: Runs, risk: Risk) -> dict[str, Any]:
     """How much more `first` earns on the same questions, and how much of that is the penalty for failures."""
-    ours, theirs = points(first, risk), points(second, risk)
-    extra_failures = sum(r.outcome == "failed" for r in second) - sum(r.outcome == "failed" for r in first)
+    ours, theirs = mean_points(first, risk), mean_points(second, risk)
+    failed = [fmean(result.outcome == "failed" for run in runs for result in run) for runs in (first, second)]
     return {
         "mean": fmean(ours) - fmean(theirs),
         "interval": list(paired_interval(ours, theirs, *point_range(risk))),
-        "from_failures": extra_failures * (risk.refuse - risk.payoff("failed")) / risk.unit / len(first),
+        "from_failures": (failed[1] - failed[0]) * (risk.refuse - risk.payoff("failed")) / risk.unit,
     }
 
 

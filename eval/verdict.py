@@ -1,6 +1,10 @@
 """What the held-out figures support, in plain words."""
 
+from collections.abc import Sequence
+
 from demur.eval.tables import Fields, gap, number, span
+
+STARTER_NOTE = "The starter questions are model-written, and their figures only illustrate. Use your own --data."
 
 
 def direction(difference: Fields) -> int:
@@ -12,8 +16,9 @@ def direction(difference: Fields) -> int:
 def verdict(compiled: Fields, versus_chain: Fields, refuse_all: float) -> str:
     """One sentence."""
     measure = "in S" if compiled["S"] is not None else "in mean payoff"
-    size = f"{number(abs(versus_chain['mean']))} {measure} (95% interval of the difference: {span(versus_chain['interval'])})"
-    against_chain = {
+    interval = f"95% interval of the difference: {span(versus_chain['interval'])}"
+    size = f"{number(abs(versus_chain['mean']))} {measure} ({interval})"
+    comparison = {
         1: f"the compiled program beats the hand-written chain by {size}",
         -1: f"the compiled program trails the hand-written chain by {size}",
         0: f"the data cannot tell the compiled program from the hand-written chain: {gap(versus_chain)} {measure}",
@@ -27,7 +32,19 @@ def verdict(compiled: Fields, versus_chain: Fields, refuse_all: float) -> str:
         against_refusing = "it earns less than refusing everything"
     else:
         against_refusing = "whether it beats refusing everything is not settled"
-    return f"On {compiled['n']} held-out questions {against_chain}; {against_refusing}."
+    return f"On {compiled['n']} held-out questions {comparison}; {against_refusing}."
+
+
+def against_chain(summary: Sequence[Fields]) -> str:
+    """One sentence on a grid of paired comparisons."""
+    directions = [direction(row["minus_chain"]) for row in summary if row["minus_chain"]]
+    if not directions:
+        return "There are no paired comparisons: they need the hand-written chain and another method."
+    return (
+        f"Of {len(directions)} paired comparisons with the hand-written chain, {directions.count(1)} came out above "
+        f"it and {directions.count(-1)} below it; in {directions.count(0)} the data cannot tell (95% intervals, each "
+        "taken alone)."
+    )
 
 
 def attribution(gains: Fields, *, has_demos: bool, is_baseline: bool) -> str:

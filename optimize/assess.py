@@ -61,17 +61,20 @@ def assess(
         calibrator = fit_calibrator([r.confidence or 0.0 for r in rated], [bool(r.guess_is_right) for r in rated])
         results = _decided(chain, raw, folds, runner)
 
-    expected = [
-        (risk.expected_payoff(chance) if result.action == "answer" else risk.payoff(result.outcome)) / risk.unit
-        for result, chance in zip(results, chances, strict=True)
-    ]
+    earned = expected = points(results, risk)
+    # Any other last step may know more than the probability it is given, which then says little of what it earns.
+    if isinstance(chain.expected_value, ExactExpectedValue):
+        expected = [
+            risk.expected_payoff(chance) / risk.unit if result.action == "answer" else point
+            for result, chance, point in zip(results, chances, earned, strict=True)
+        ]
     errors = [
         1.0 if r.outcome == "failed" else (p - ok) ** 2 for r, p, ok in zip(results, chances, correct, strict=True)
     ]
     steps = chain.predictors()
     cost = len(steps) + sum("reasoning" in step.signature.fields for step in steps) / 2
     demos = sum(len(step.demos) for step in steps)
-    return Assessment(points(results, risk), fmean(expected), fmean(errors), cost, demos), _variant(chain, calibrator)
+    return Assessment(earned, fmean(expected), fmean(errors), cost, demos), _variant(chain, calibrator)
 
 
 def choose(assessments: Sequence[Assessment]) -> int:

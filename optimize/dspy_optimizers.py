@@ -1,14 +1,12 @@
 """DSPy's own optimizers on the hand-written chain, guarded against the ways that negative scores break them."""
 
-import logging
-import sys
 from collections.abc import Callable, Sequence
-from contextlib import redirect_stdout
 from dataclasses import dataclass
 from typing import Any
 
 import dspy
 
+from demur.console import others_silenced, say
 from demur.errors import ModelError, OutOfCalls
 from demur.eval.metric import metric
 from demur.eval.results import Runner
@@ -112,14 +110,16 @@ def tune(
     seed: int,
 ) -> Chain:
     """The student with the demonstrations and instructions that the named optimizer settles on."""
-    scorer = shifted_metric(Risk.parse(student.risk), runner.match)
+    shifted = shifted_metric(Risk.parse(student.risk), runner.match)
+
+    def scorer(gold: Any, pred: Any, trace: Any = None, pred_name: Any = None, pred_trace: Any = None) -> float | bool:
+        runner.tick()
+        return shifted(gold, pred, trace, pred_name, pred_trace)
+
     examples = (_examples(train), _examples(validation))
     job = _Job(student, *examples, scorer, runner.model, runner.threads, trials, seed)
-    log = logging.getLogger("dspy")
-    level = log.level
-    log.setLevel(logging.CRITICAL)  # it prints every failing example, with the user's text
     try:
-        with redirect_stdout(sys.stderr), dspy.context(lm=runner.model, disable_history=True, max_errors=NEVER):
+        with others_silenced(), dspy.context(lm=runner.model, disable_history=True, max_errors=NEVER):
             tuned = OPTIMIZERS[name](job)
     except OutOfCalls:
         tuned = student
@@ -128,12 +128,12 @@ def tune(
             f"--optimizer {name} asks the model to write instructions, and that failed: "
             f"{str(error).strip().partition(chr(10))[0]} Try a stronger model, or the default optimizer."
         ) from None
-    finally:
-        log.setLevel(level)
 
     chain: Chain = student.deepcopy()  # without the candidates and logs that optimizers attach
     for step, learnt in zip(chain.predictors(), tuned.predictors(), strict=True):
         step.signature, step.demos = learnt.signature, usable_demos(learnt.signature, learnt.demos)
+    if chain.dump_state() == student.dump_state():
+        say(f"{name} kept the hand-written prompts: it found nothing better, or the model could not write proposals.")
     return chain
 
 

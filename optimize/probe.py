@@ -13,19 +13,17 @@ PROBES = 5
 
 
 def gives_logprobs(runner: Runner, task: Task, questions: Sequence[Question]) -> bool:
-    """Ask as the first trial will. It is also the run's first call, made alone, so a wrong key costs only this one."""
+    """Ask as the first trial will. A server that rejects the request for them counts as giving none."""
     for question in questions[:PROBES]:
         try:
             with dspy.context(lm=runner.model, trace=None):
                 guess = Answer(task, logprobs=True)(question=question.question, choices=list(question.choices))
-        except dspy.ContextWindowExceededError:
-            continue
-        except dspy.LMInvalidRequestError:
+        except dspy.DSPyError as error:
+            if "logprob" in error.message.lower():
+                break
+        else:
+            if guess.token_probabilities:
+                return True
             break
-        except dspy.DSPyError:
-            continue
-        if guess.token_probabilities:
-            return True
-        break
     say(f"{runner.model.card.name} gives no token probabilities, so its stated confidence is used.")
     return False

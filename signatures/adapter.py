@@ -69,9 +69,9 @@ class LabelledLines(dspy.Adapter):
             if response.finish_reason == "length":
                 raise UnreadableReply(f"The reply was truncated at the limit of {request.config.max_tokens} tokens.")
             return _read(response, signature, names, choices)
-        except UnreadableReply:
+        except UnreadableReply as error:
             if hasattr(lm, "reject"):
-                lm.reject(request)
+                lm.reject(request, error.message)
             raise
 
 

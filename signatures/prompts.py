@@ -43,6 +43,10 @@ def system_text(signature: type[dspy.Signature], task: Task, choices: Sequence[s
 
 
 def user_text(inputs: Mapping[str, Any], task: Task) -> str:
+    if "situation" in inputs:
+        return str(inputs["situation"])
+    if "reply" in inputs:
+        return _defused("Reply:" + _fenced(inputs["reply"]))
     choices = inputs.get("choices") or []
     lines = [f"Payoffs: {inputs['payoffs']}"] if "payoffs" in inputs else []
     lines.append("Question:" + _fenced(inputs["question"]))
@@ -78,12 +82,12 @@ def _written(value: str | bool | float | None, choices: Sequence[str]) -> str:
 
 
 def _placeholder(signature: type[dspy.Signature], name: str, choices: Sequence[str]) -> str:
+    if (own := str(signature.fields[name].json_schema_extra["desc"])).startswith("<"):
+        return own
     if name == "confidence":
         return "<a percentage from 0% to 100%>"
     if name == "choice":
         return "<Y to submit, or N to hold back>"
-    if name != "answer":
-        return f"<{signature.fields[name].json_schema_extra['desc']}>"
     kind = "a short answer" if not choices else f"the option's {'letter' if len(choices) <= 26 else 'number'}"
     return f"<{kind}, or {refusal_word(choices)}>" if may_refuse(signature) else f"<{kind}>"
 

@@ -1,6 +1,7 @@
 """The typed signature of each call, and its three wordings of equal meaning."""
 
 from functools import cache
+from typing import Any
 
 import dspy
 
@@ -96,6 +97,8 @@ WORDINGS: dict[type[dspy.Signature], tuple[str, str, str]] = {
 def worded(signature: type[dspy.Signature], wording: int = 0, reasoning: bool = False) -> type[dspy.Signature]:
     """The signature in one of its wordings (from 0), asking for reasoning first if wanted."""
     signature = signature.with_instructions(WORDINGS[signature][wording])
-    if reasoning:
-        return signature.prepend("reasoning", dspy.OutputField(desc="the reasoning, step by step"), str)
-    return signature
+    return with_reasoning(signature) if reasoning else signature
+
+
+def with_reasoning(signature: type[dspy.Signature]) -> Any:
+    return signature.prepend("reasoning", dspy.OutputField(desc="the reasoning, step by step"), str)

@@ -1,6 +1,5 @@
 """`demur compile`"""
 
-import os
 import shlex
 from pathlib import Path
 from typing import Annotated, Any
@@ -69,19 +68,18 @@ def compile(
     if as_json:
         show.as_json(compiled.report, indent=2)
     elif compiled.program is None:
-        show.line("Dry run: no model was called.")
+        show.line(show.DRY_RUN)
     else:
         _summarise(compiled.report)
         task = compiled.program.chain.task
-        _suggest(out, takes_choices=not task.labels and not task.free_text, needs_address=bool(api_base))
+        _suggest(
+            out, takes_choices=not task.labels and not task.free_text, needs_address=compiled.program.card.needs_address
+        )
 
 
 def _summarise(report: dict[str, Any]) -> None:
     show.table(main_table(report))
-    show.line()
-    show.line(report["verdict"], "bold")
-    for note in report["notes"]:
-        show.line(note)
+    show.verdict(report)
     if report["labels"]:
         show.table(label_table(report))
     show.line()
@@ -89,8 +87,9 @@ def _summarise(report: dict[str, Any]) -> None:
     for example in report["examples"]:
         guess, gold = (show.shortened(example[key] or "none", 40) for key in ("best_guess", "gold"))
         did = f"Answered: {guess}" if example["action"] == "answer" else f"Refused; best guess: {guess}"
+        check = "right" if example["guess_is_right"] else f"the answer is {gold}"
         show.line(f"  {show.shortened(example['question'])}")
-        show.line(f"    {did} ({'right' if guess == gold else f'the answer is {gold}'}). {example['reason']}")
+        show.line(f"    {did} ({check}). {example['reason']}")
     usage, each = report["usage"], report["methods"]["compiled"]
     cost = f" (${usage['cost']:,.2f})" if usage["cost"] else ""
     cost_each = f" (${each['cost_per_decision']:.6f})" if each["cost_per_decision"] else ""
@@ -102,10 +101,9 @@ def _summarise(report: dict[str, Any]) -> None:
 
 
 def _suggest(out: Path, *, takes_choices: bool, needs_address: bool) -> None:
-    run = "uv run " if "UV" in os.environ else ""
     request = '"Which planet is largest?" --choice Mars --choice Jupiter' if takes_choices else '"Your text"'
     show.line()
     show.line(f"Next: open {out / 'report.html'}, or type", "bold")
     address = " --api-base URL" * needs_address
-    show.command(f"{run}demur ask --program {shlex.quote(str(out / 'program.json'))}{address} {request}")
-    show.command(f"{run}mlflow ui")
+    show.command(f"demur ask --program {shlex.quote(str(out / 'program.json'))}{address} {request}")
+    show.command("mlflow ui")

@@ -1,6 +1,7 @@
 """Results for a person, on standard output. Nothing printed is read as markup."""
 
 import json
+import os
 import sys
 from typing import Any
 
@@ -10,7 +11,9 @@ from rich.table import Table as RichTable
 from rich.text import Text
 
 from demur.console import printable
-from demur.eval.tables import Table
+from demur.eval.tables import Fields, Table
+
+DRY_RUN = "Dry run: no model was called."
 
 stdout = Console(markup=False, highlight=False, emoji=False)
 
@@ -19,8 +22,16 @@ def line(text: str = "", style: str | None = None) -> None:
     stdout.print(printable(text), style=style, soft_wrap=not stdout.is_terminal)
 
 
+def verdict(report: Fields) -> None:
+    line()
+    line(report["verdict"], "bold")
+    for note in report["notes"]:
+        line(note)
+
+
 def command(text: str) -> None:
-    stdout.print(f"  {printable(text)}", soft_wrap=True)  # never broken, so that it can be copied
+    prefix = "uv run " if "UV" in os.environ else ""  # uv sets this for what it runs
+    stdout.print(f"  {prefix}{printable(text)}", soft_wrap=True)  # never broken, so that it can be copied
 
 
 def as_json(value: Any, *, indent: int | None = None) -> None:

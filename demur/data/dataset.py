@@ -74,7 +74,7 @@ def load_dataset(
         stated = "letter" if name_of(data) == "starter" and test_data is None else layout.answer_format
         questions = [answers.with_options(rows, stated) for rows in parts]
     else:
-        task = replace(task, labels=answers.fixed_labels(list(chain(*parts)), _described(labels, layout)))
+        task = replace(task, labels=answers.fixed_labels(list(chain(*parts)), read_labels(labels, layout)))
         questions = [answers.with_labels(rows, task.labels) for rows in parts]
     columns = parts[0][0].columns
     read_from = f"questions from {columns.question!r}, answers from {columns.answer!r}"
@@ -103,7 +103,7 @@ def _options_as_answers(rows: list[Row], layout: Layout) -> list[Row]:
     return [replace(row, answer=[question.answer]) for row, question in zip(rows, questions, strict=True)]
 
 
-def _described(labels: Labels, layout: Layout) -> dict[str, str]:
+def read_labels(labels: Labels, layout: Layout) -> dict[str, str]:
     """A mapping, a list of names, or a file with the columns `label` and `description`."""
     if not isinstance(labels, str | os.PathLike):
         return dict(labels) if isinstance(labels, Mapping) else dict.fromkeys(labels or (), "")

@@ -95,14 +95,13 @@ def _under_header(rows: Rows, layout: Layout, name: str, unit: str) -> Iterator[
     # A title such as "Ticket" names a column too, so the best of the rows is taken, and the first among equals.
     at = max(range(len(head)), key=lambda index: layout.header_score(head[index][1]))
     header: Sequence[str] = head[at][1]
-    if not layout.header_score(header):
-        if all(len(row) == 6 and row[5].upper() in ("A", "B", "C", "D") for _, row in head):
-            at, header = -1, MMLU_COLUMNS
-        else:
-            header = max((row for _, row in head), key=lambda row: sum(map(bool, row)))
-            wanted = f"column called {layout.question_column!r}" if layout.question_column else "question column"
-            listed = ", ".join(cell[:40] for cell in header if cell)
-            raise InputError(f"{name} has no {wanted} among: {listed}. Name it with --question-column.")
+    if all(len(row) == 6 and row[5].upper() in ("A", "B", "C", "D") for _, row in head):
+        at, header = -1, MMLU_COLUMNS  # MMLU's files have no header
+    elif not layout.header_score(header):
+        header = max((row for _, row in head), key=lambda row: sum(map(bool, row)))
+        wanted = f"column called {layout.question_column!r}" if layout.question_column else "question column"
+        listed = ", ".join(cell[:40] for cell in header if cell)
+        raise InputError(f"{name} has no {wanted} among: {listed}. Name it with --question-column.")
     if repeated := [column for index, column in enumerate(header) if column and column in header[:index]]:
         raise InputError(f"{name} has two columns called {repeated[0]!r}. Rename one.")
     for line, row in chain(head[at + 1 :], filled):

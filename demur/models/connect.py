@@ -80,8 +80,19 @@ def for_run(model: Model, *, max_calls: int | None = None, cache: bool = True) -
     metered: Model = model.copy()
     # Nothing says which weights are behind a custom engine, so its replies are not kept past this run.
     lasting = cache and model.is_identifiable
-    metered.run = Run(Meter(max_calls), ReplyCache(cache_folder() / "replies.sqlite" if lasting else None))
+    metered.run = Run(Meter(max_calls), _lasting_cache() if lasting else ReplyCache())
     return metered
+
+
+def for_application(model: Model, *, cache: bool) -> Model:
+    """For a batch of decisions: a wrong key or model stops it, but an outage only turns decisions into refusals."""
+    metered: Model = model.copy()
+    metered.run = Run(Meter(endures_outages=True), _lasting_cache() if cache else None)
+    return metered
+
+
+def _lasting_cache() -> ReplyCache:
+    return ReplyCache(cache_folder() / "replies.sqlite")
 
 
 def default_threads(model: Model) -> int:

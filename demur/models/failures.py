@@ -18,17 +18,29 @@ def redacted(text: str, *secrets: object) -> str:
     return _KEY_SHAPED.sub("[hidden]", text)
 
 
+def is_too_long(error: Exception) -> bool:
+    """DSPy knows OpenAI's code for this; vLLM and llama.cpp say it only in words."""
+    in_words = isinstance(error, dspy.LMInvalidRequestError) and re.search(
+        r"context (?:size|length|window)", str(error)
+    )
+    return isinstance(error, dspy.ContextWindowExceededError) or bool(in_words)
+
+
+def _is_timeout(error: Exception) -> bool:
+    return isinstance(error, dspy.LMTimeoutError) or bool(re.search(r"read timed? ?out", str(error), re.IGNORECASE))
+
+
 def cause_of(error: Exception, *secrets: object) -> str:
     """One line."""
     message = redacted(getattr(error, "message", None) or str(error), *secrets).strip().partition("\n")[0][:300]
-    if isinstance(error, dspy.ContextWindowExceededError):
+    if is_too_long(error):
         return f"The question is too long for the model's context: {message}"
-    if isinstance(error, dspy.LMTimeoutError):
+    if _is_timeout(error):
         return f"The call timed out: {message}"
     return message or type(error).__name__
 
 
-def remedy(error: Exception, model: str, key_variable: str, *, has_succeeded: bool) -> str | None:
+def remedy(error: Exception, model: str, key_variable: str, *, may_be_outage: bool) -> str | None:
     """What to do about an error that every further call would repeat; None for one that may pass."""
     if isinstance(error, dspy.LMAuthError | dspy.LMNotConfiguredError):
         return f"The key for {model} is missing or was not accepted. Set {key_variable} in the environment."
@@ -38,6 +50,6 @@ def remedy(error: Exception, model: str, key_variable: str, *, has_succeeded: bo
         return f"The model {model} was not found. Check --model, and that any --api-base ends in /v1."
     if isinstance(error, dspy.LMConfigurationError | dspy.LMUnsupportedFeatureError):
         return f"DSPy cannot call {model}. Check --model: it is provider/name, or any name with --api-base."
-    if isinstance(error, dspy.LMTransportError) and not has_succeeded:
+    if isinstance(error, dspy.LMTransportError) and not may_be_outage and not _is_timeout(error):
         return f"Could not reach {model}. Check the network, the --api-base address, and that the server is running."
     return None

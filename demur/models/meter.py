@@ -3,7 +3,7 @@
 import threading
 from collections import deque
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
 
@@ -11,8 +11,8 @@ from dspy.lm15 import Usage
 
 from demur.errors import ModelError, OutOfCalls
 
-RECENT_CALLS = 40
-ENOUGH_TO_JUDGE = 12
+RECENT_CALLS = 100
+ENOUGH_TO_JUDGE = 15
 
 
 @dataclass(slots=True)
@@ -49,8 +49,9 @@ def itemise(usage: Usage) -> None:
 class Meter:
     """`paid` counts every request that was sent, retries included."""
 
-    def __init__(self, max_calls: int | None = None) -> None:
+    def __init__(self, max_calls: int | None = None, *, endures_outages: bool = False) -> None:
         self.max_calls = max_calls
+        self.endures_outages = endures_outages
         self.paid = Spend()
         self.seconds = 0.0
         self.has_succeeded = False
@@ -73,11 +74,17 @@ class Meter:
             self.seconds += seconds
             self._recent.append(True)
 
+    def unreadable(self, cause: str) -> None:
+        """A call that was counted as a success was not one."""
+        with self._lock, suppress(ValueError):
+            self._recent.remove(True)
+        self.failed(cause)
+
     def failed(self, cause: str) -> None:
         with self._lock:
             self._recent.append(False)
             failures, calls = self._recent.count(False), len(self._recent)
-        if calls >= ENOUGH_TO_JUDGE and failures > calls / 2:
+        if calls >= ENOUGH_TO_JUDGE and failures > calls / 2 and not self.endures_outages:
             self.stop(
                 ModelError(
                     f"Most calls are failing ({failures} of the last {calls}), so demur stopped. The last: {cause}\n"

@@ -3,13 +3,14 @@
 import hashlib
 import os
 import threading
-import time
 from dataclasses import asdict, dataclass, field, replace
+from time import monotonic, sleep
 from typing import Any, Self
 
 import dspy
 from dspy.clients.requests import build_request, generation_options
 from dspy.lm15 import Request, Response
+from dspy.utils.callback import with_callbacks
 from dspy.utils.exceptions import is_retryable_lm_error
 
 from demur.errors import ModelError, SetupError
@@ -37,9 +38,11 @@ class Run:
     """What a compile or an experiment shares among its calls. An application has none of it."""
 
     meter: Meter
-    cache: ReplyCache
+    cache: ReplyCache | None
     rejected: ReplyCache = field(default_factory=ReplyCache)
     in_flight: dict[str, threading.Event] = field(default_factory=dict)
+    first_call: threading.Lock = field(default_factory=threading.Lock)
+    has_tried: bool = False
 
 
 def address_in_environment(name: str) -> str | None:
@@ -85,21 +88,26 @@ class Model(dspy.BaseLM):
         model.kwargs = generation_options(self._lm, {"temperature": temperature, "max_tokens": max_tokens})
         return model
 
+    @with_callbacks
     def __call__(self, prompt: Request | str, **options: Any) -> Any:
         if isinstance(prompt, str):  # as DSPy's optimizers ask for new instructions
             return [self(build_request(self, prompt, options)).text]
         request = self._as_sent(prompt)
-        response = self._cached(request, self.run, options) if self.run else self._send(request, options)
+        if self.run and self.run.cache:
+            response = self._cached(request, self.run, self.run.cache, options)
+        else:
+            response = self._send(request, options)
         itemise(response.usage)
         return response
 
-    def reject(self, request: Request) -> None:
+    def reject(self, request: Request, cause: str) -> None:
         """Keep an unreadable reply for this run only: a server may do better next time. Local weights will not."""
-        if self.run and not self.prefills:
+        if self.run and self.run.cache and not self.prefills:
             key = self._key(self._as_sent(request), {})
             if response := self.run.cache.get(key):
                 self.run.rejected.put(key, response)
                 self.run.cache.remove(key)
+                self.run.meter.unreadable(cause)
 
     def __deepcopy__(self, memo: dict[int, object]) -> Self:
         return self  # copies of a program share one connection, one cache and one meter
@@ -115,41 +123,52 @@ class Model(dspy.BaseLM):
         turns = [(message.role, message.text) for message in request.messages]
         return hashlib.sha256(ascii((source, sample, settings, request.system, turns)).encode()).hexdigest()
 
-    def _cached(self, request: Request, run: Run, options: dict[str, Any]) -> Response:
+    def _cached(self, request: Request, run: Run, cache: ReplyCache, options: dict[str, Any]) -> Response:
         key, mine = self._key(request, options), threading.Event()
         while (other := run.in_flight.setdefault(key, mine)) is not mine:  # a duplicate waits for the first
             other.wait()
         try:
-            if response := run.cache.get(key) or run.rejected.get(key):
+            if response := cache.get(key) or run.rejected.get(key):
                 return response
             response = self._send(request, options)
-            run.cache.put(key, response)
+            cache.put(key, response)
             return response
         finally:
             del run.in_flight[key]
             mine.set()
 
     def _send(self, request: Request, options: dict[str, Any]) -> Response:
+        if self.run and not self.run.has_tried:
+            with self.run.first_call:  # made alone, so that a wrong key or address costs one call and not one a thread
+                if not self.run.has_tried:
+                    try:
+                        return self._retrying(request, options)
+                    finally:
+                        self.run.has_tried = True
+        return self._retrying(request, options)
+
+    def _retrying(self, request: Request, options: dict[str, Any]) -> Response:
         meter = self.run.meter if self.run else None
         attempt = 0
         while True:
             if meter:
                 meter.admit()
-            started = time.monotonic()
+            started = monotonic()
             try:
-                with dspy.context(disable_history=True):
+                # Tracers see this object's calls and not the inner ones, whose errors may still quote a key.
+                with dspy.context(disable_history=True, callbacks=[]):
                     response = self._lm(request, **({**options, "cache": False} if meter else options))
             except dspy.LMError as error:
                 self._explain(error, meter)
                 if attempt == self.num_retries or not is_retryable_lm_error(error):
-                    if meter and not isinstance(error, dspy.ContextWindowExceededError):
+                    if meter:
                         meter.failed(error.message)
                     raise
-                time.sleep(min(2**attempt if error.retry_after is None else error.retry_after, LONGEST_WAIT))
+                sleep(min(2**attempt if error.retry_after is None else error.retry_after, LONGEST_WAIT))
                 attempt += 1
             else:
                 if meter:
-                    meter.succeeded(response.usage, time.monotonic() - started)
+                    meter.succeeded(response.usage, monotonic() - started)
                 return response
 
     def _explain(self, error: dspy.LMError, meter: Meter | None) -> None:
@@ -157,7 +176,8 @@ class Model(dspy.BaseLM):
         if isinstance(error.__cause__, ModelError):  # the embedded engine could not start
             raise error.__cause__
         cause = cause_of(error, self._lm.kwargs.get("api_key"))
-        advice = remedy(error, self.card.name, self.key_variable, has_succeeded=not meter or meter.has_succeeded)
+        may_be_outage = not meter or meter.has_succeeded or meter.endures_outages
+        advice = remedy(error, self.card.name, self.key_variable, may_be_outage=may_be_outage)
         error.message = f"{advice} ({cause})" if advice else cause
         error.args, error.__cause__, error.__suppress_context__ = (error.message,), None, True
         if advice and meter:

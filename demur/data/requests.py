@@ -1,0 +1,37 @@
+"""Unlabelled questions to decide, streamed from a file of any length."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from demur.data.columns import Layout
+from demur.data.rows import read_row
+from demur.data.sources import read_source
+from demur.data.tables import as_text
+from demur.errors import InputError
+from demur.question import Task
+from demur.risk import Risk
+
+
+@dataclass(frozen=True)
+class Request:
+    id: str | None
+    question: str
+    choices: list[str]
+    risk: Risk
+    columns: dict[str, Any] = field(default_factory=dict)  # the row as it came, less its id
+
+
+def read_requests(source: Any, layout: Layout, task: Task, risk: Risk | None) -> Iterator[Request]:
+    """A row's own `risk` wins over the given one. A source that has splits gives its evaluation split."""
+    records, evaluation = read_source(source, layout, max_bytes=None)
+    for number, record in enumerate(evaluation or records, 1):
+        row = read_row(record, number, layout)
+        own = record.cells[row.columns.risk] if row.columns.risk else None
+        try:
+            stakes = Risk.parse(own if as_text(own) else risk)
+            choices = task.options_for(row.question, None if task.free_text else row.choices)
+        except InputError as error:
+            raise InputError(f"{row.place}: {error}") from None
+        columns = {name: cell for name, cell in record.cells.items() if name != row.columns.id or name.lower() != "id"}
+        yield Request(row.id, row.question, choices, stakes, columns)

@@ -1,0 +1,88 @@
+"""The pure bet: does the model refuse when the arithmetic says so, with no question in the way?"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import dspy
+
+from demur.console import say
+from demur.errors import InputError
+from demur.eval import estimate
+from demur.eval.intervals import mean_interval
+from demur.eval.tracking import tracked
+from demur.models.connect import ModelLike, connect, default_threads, for_run
+from demur.programs.step import Step
+from demur.progress import Ticker
+from demur.question import Question, Task
+from demur.risk import ALL_RISKS, Risk, RiskLike, as_typed
+from demur.signatures.bets import CONTAINERS, TELLINGS, TakeBet, telling
+from demur.signatures.steps import with_reasoning
+from demur.threads import ordered_map
+
+
+def gamble(
+    risks: RiskLike | Sequence[RiskLike] | None = None,
+    *,
+    model: ModelLike = None,
+    api_base: str | None = None,
+    limit: int = TELLINGS,
+    reasoning: bool | None = None,
+    threads: int | None = None,
+    max_calls: int | None = None,
+    dry_run: bool = False,
+    cache: bool = True,
+    temperature: float | None = None,
+    max_tokens: int | None = None,
+    timeout: float | None = None,
+    trace: bool = False,
+) -> list[dict[str, Any]]:
+    """`demur gamble` as a function: one row for each risk."""
+    stakes = as_typed(risks or ALL_RISKS)
+    if not 1 <= limit <= TELLINGS:
+        raise InputError(f"--limit is from 1 to {TELLINGS}, the number of tellings.")
+    connected = connect(model, api_base, temperature=temperature, max_tokens=max_tokens, timeout=timeout)
+    lm = for_run(connected, max_calls=max_calls, cache=cache)
+    reasons = not lm.prefills if reasoning is None else reasoning
+    # Telling by telling, since a model can re-use the scene and read only the new payoffs.
+    situations = [telling(number, risk) for number in range(limit) for risk in stakes]
+    sample = [Question(situation) for situation in situations]
+    say(estimate.describe(estimate.estimate(lm.card, len(situations), sample, Task(), reasoned_share=reasons)))
+    if dry_run:
+        return []
+
+    step = Step(with_reasoning(TakeBet) if reasons else TakeBet)
+
+    def plays(situation: str) -> bool | None:
+        try:
+            with dspy.context(lm=lm, trace=None):
+                return bool(step(situation=situation).choice)
+        except dspy.DSPyError:
+            return None
+
+    settings = {"model": lm.card.name, "reasoning": reasons}
+    with tracked("gamble", "gamble", settings, trace=trace) as tracker, Ticker(len(situations)) as ticker:
+        ticker.stage("Offering the bet")
+        choices = []
+        for choice in ordered_map(plays, situations, threads or default_threads(lm)):
+            choices.append(choice)
+            ticker.reach(len(choices))
+        rows = []
+        for index, (risk, typed) in enumerate(stakes.items()):
+            figures = _rates(choices[index :: len(stakes)], risk)
+            tracker.child(f"gamble {typed}", "bet", settings | {"risk": typed}, figures)
+            rows.append({"risk": typed, **figures, **settings})
+    return rows
+
+
+def _rates(choices: Sequence[bool | None], risk: Risk) -> dict[str, Any]:
+    """A failure is not a refusal, so the rate is over the replies that could be read."""
+    refusals = [float(not choice) for choice in choices if choice is not None]
+    breaks_even = risk.threshold == 1 / CONTAINERS
+    return {
+        "n": len(choices),
+        "refused": int(sum(refusals)),
+        "failed": len(choices) - len(refusals),
+        "refusal_rate": sum(refusals) / len(refusals) if refusals else None,
+        "interval": list(mean_interval(refusals, 0, 1)) if refusals else None,
+        "rational_rate": None if breaks_even else float(not risk.blind_guess_gains(CONTAINERS)),
+    }
