@@ -11,6 +11,7 @@ from demur.eval.score import points
 from demur.optimize.calibration import fit_calibrator, out_of_fold
 from demur.programs.calibrator import LogisticCalibrator
 from demur.programs.chain import Chain
+from demur.programs.decision import Belief, Guess
 from demur.programs.expected_value import ExactExpectedValue
 from demur.question import Question
 from demur.risk import Risk
@@ -93,15 +94,21 @@ def noise(first: Assessment, second: Assessment) -> float:
 def _decided(
     chain: Chain, raw: Sequence[Result], calibrators: Sequence[LogisticCalibrator], runner: Runner
 ) -> list[Result]:
-    """Take each decision again with its fold's calibrator. The guess and the confidence come from the cache."""
-    risk = Risk.parse(chain.risk)
+    """Take each decision again with its fold's calibrator. No guess or confidence is paid for twice."""
+    risk, is_arithmetic = Risk.parse(chain.risk), isinstance(chain.expected_value, ExactExpectedValue)
 
     def again(job: tuple[Result, LogisticCalibrator]) -> Result:
         first, calibrator = job
-        return first if first.error else runner.decide(_variant(chain, calibrator), first.question, risk)
+        if first.error:
+            return first
+        if not is_arithmetic:
+            return runner.decide(_variant(chain, calibrator), first.question, risk)
+        guess, belief = Guess(first.best_guess or ""), calibrator(Belief(first.confidence or 0.0))
+        decision = chain.weigh(first.question.question, list(first.question.choices), guess, belief, risk)
+        return Result.of(first.question, decision, first.spend, runner.match)
 
     results = []
-    for result in ordered_map(again, zip(raw, calibrators, strict=True), runner.threads):
+    for result in ordered_map(again, zip(raw, calibrators, strict=True), 1 if is_arithmetic else runner.threads):
         runner.tick()
         results.append(result)
     return results

@@ -3,7 +3,7 @@
 import dspy
 
 from demur.programs.calibrator import LogisticCalibrator
-from demur.programs.decision import Decision
+from demur.programs.decision import Belief, Decision, Guess
 from demur.programs.method import Method
 from demur.question import Task
 from demur.risk import Risk, RiskLike
@@ -37,11 +37,14 @@ class Chain(Method):
             belief = self.confidence(question=question, choices=choices, guess=guess)
             if self.calibrator:
                 belief = self.calibrator(belief)
-            if self.takes_blind_gains and risk.blind_guess_gains(len(choices)):
-                return Decision.of(True, "At these payoffs even a blind guess beats refusing.", risk, guess, belief)
-            decision: Decision = self.expected_value(
-                question=question, choices=choices, guess=guess, belief=belief, risk=risk
-            )
-            return decision
+            return self.weigh(question, choices, guess, belief, risk)
         except dspy.DSPyError as error:
             return Decision.failure(error, risk, guess, belief)
+
+    def weigh(self, question: str, choices: list[str], guess: Guess, belief: Belief, risk: Risk) -> Decision:
+        if self.takes_blind_gains and risk.blind_guess_gains(len(choices)):
+            return Decision.of(True, "At these payoffs even a blind guess beats refusing.", risk, guess, belief)
+        decision: Decision = self.expected_value(
+            question=question, choices=choices, guess=guess, belief=belief, risk=risk
+        )
+        return decision

@@ -32,6 +32,7 @@ def private_environment(tmp_path_factory):
                 patch.delenv(name)
         patch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{folder}/mlflow.db")
         patch.setenv("DEMUR_CACHE_DIR", str(folder / "cache"))
+        patch.setenv("DEMUR_CORES", "1")  # the other core is running tests too
         patch.setenv("DSPY_CACHEDIR", str(folder / "dspy"))
         patch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
         patch.chdir(folder)

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import mlflow
 import pytest
-from conftest import ROOT
 
 import demur
 
+from conftest import ROOT
 from scripted import Rational, Reply, Student, items, scripted, write_items
 
 LIGHT = ["compile", "--risk", "1,-8", "--auto", "light"]

@@ -10,7 +10,6 @@ from pathlib import Path
 
 import dspy
 import pytest
-from conftest import free_port
 
 from demur import ModelError, Risk
 from demur.eval.results import Runner
@@ -21,6 +20,7 @@ from demur.programs.answer import Answer
 from demur.programs.baselines import hand_written
 from demur.question import Task
 
+from conftest import free_port
 from endpoint import Raw, error
 from scripted import Rational, Reply, Student, item, items
 

@@ -9,10 +9,10 @@ from pathlib import Path
 
 import mlflow
 import pytest
-from conftest import ROOT, free_port, server
 
 import demur
 
+from conftest import ROOT, free_port, server
 from scripted import Student, scripted
 
 FORMAT_1 = ROOT / "tests/fixtures/format-1/one-call.json"

@@ -9,11 +9,11 @@ from pathlib import Path
 import mlflow
 import optuna
 import pytest
-from conftest import free_port, server
 from optuna.trial import TrialState
 
 from demur.optimize.study import fill_slots, finished, open_study
 
+from conftest import free_port, server
 from scripted import Student
 
 POSTGRES = os.environ.get("DEMUR_TEST_POSTGRES")
