@@ -21,6 +21,5 @@ if __name__ == "__main__":
         seconds = timed(lambda: subprocess.run(command, check=True, cwd=folder))
         usage = json.loads(Path(folder, "compiled/report.json").read_bytes())["usage"]
     peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1024**2
-    print(
-        f"{usage['calls']} calls in {seconds:.0f} s, {seconds / usage['model_seconds']:.2f} × the model's time; {peak:.1f} GB"
-    )
+    ratio = seconds / usage["model_seconds"]
+    print(f"{usage['calls']} calls in {seconds:.0f} s, {ratio:.2f} × the model's time; {peak:.1f} GB")

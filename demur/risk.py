@@ -45,11 +45,11 @@ class Risk:
             return risk
         if isinstance(risk, Mapping) and {"correct", "wrong"} <= set(risk) <= {"correct", "wrong", "refuse"}:
             return cls(**risk)
-        payoffs = risk.strip(" ()[]").replace("−", "-").split(",") if isinstance(risk, str) else risk
+        payoffs: Any = risk.strip(" ()[]").replace("−", "-").split(",") if isinstance(risk, str) else risk
         if not isinstance(payoffs, Sequence) or len(payoffs) not in (2, 3):
             given = "none was given" if risk is None else f"got {risk!r}"
             raise InputError(f"A risk is two or three payoffs, correct,wrong[,refuse]; {given}. {EXAMPLE}")
-        return cls(*payoffs)  # type: ignore[arg-type]  # __post_init__ converts text
+        return cls(*payoffs)  # __post_init__ converts text
 
     @cached_property
     def threshold(self) -> float:

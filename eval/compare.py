@@ -3,7 +3,8 @@
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import chain, product
+from functools import partial
+from itertools import chain, cycle, product
 from pathlib import Path
 from typing import Any
 
@@ -156,16 +157,15 @@ def _connect_all(
     models: Sequence[ModelLike], api_bases: Sequence[str], programs: Mapping[str, Program], settings: dict[str, Any]
 ) -> list[Model]:
     """With no model named, the programs' own models; with no programs either, the embedded one."""
-    cards = {} if models else {program.card.name: program.card for program in programs.values()}
-    count = len(models) or len(cards) or 1
-    if len(api_bases) not in (0, 1, count):
+    cards = {program.card.name: program.card for program in programs.values()}
+    wanted = list(models or cards or [None])
+    if len(api_bases) not in (0, 1, len(wanted)):
         raise InputError("Give --api-base once for all models, or once for each (`none` for a hosted one).")
-    addresses = [None if address == "none" else address for address in api_bases or ["none"]]
-    addresses *= count // len(addresses)
-    if cards:
-        pairs = zip(cards.values(), addresses, strict=True)
-        return [reconnect(card, address, timeout=settings["timeout"]) for card, address in pairs]
-    return [connect(model, address, **settings) for model, address in zip(models or [None], addresses, strict=True)]
+    lms = []
+    for model, address in zip(wanted, cycle(api_bases or ["none"])):
+        reach = partial(reconnect, cards[model]) if isinstance(model, str) and model in cards else connect
+        lms.append(reach(model, None if address == "none" else address, **settings))
+    return lms
 
 
 def _programs_for(lm: Model, lms: Sequence[Model], programs: Mapping[str, Program]) -> dict[str, Program]:

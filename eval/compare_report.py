@@ -35,7 +35,8 @@ def build_report(grids: Sequence[Grid], lms: Sequence[Model], settings: Mapping[
 
 
 def write_outputs(out: Path, report: Fields, grids: Sequence[Grid]) -> tuple[list[Path], dict[str, bytes]]:
-    sections, pictures = [], {}
+    sections = []
+    pictures: dict[str, bytes] = {}
     for number, (grid, summary) in enumerate(zip(grids, report["summaries"], strict=True), 1):
         drawn = _pictures(grid, summary)
         sections.append(Section([main_table(summary), *detail_tables(summary)], drawn))

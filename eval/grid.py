@@ -9,9 +9,8 @@ from typing import Any
 import dspy
 
 from demur.data.dataset import Dataset
-from demur.eval.intervals import mean_interval
 from demur.eval.results import Result, Runner
-from demur.eval.score import difference, mean_points, point_range, rational_refusal_rate, score
+from demur.eval.score import difference, interval, mean_points, rational_refusal_rate, score
 from demur.models.prices import price_of
 from demur.question import Question
 from demur.risk import Risk
@@ -90,11 +89,7 @@ class Grid:
         method, risk, runs = cells[0].method, cells[0].risk, [cell.results for cell in cells]
         pooled = [result for run in runs for result in run]
         fields = score(pooled, risk, price_of(self.runner.model.card))
-        # The wordings share their questions, so the question is the unit of the interval.
-        fields |= {
-            "n": len(self.questions),
-            "interval": list(mean_interval(mean_points(runs, risk), *point_range(risk))),
-        }
+        fields |= {"n": len(self.questions), "interval": interval(runs, risk)}
         if risk == FREE_GUESS:
             fields["S"] = None
         rates = [(cell.judged["evr"], cell.judged["evr_judged"]) for cell in cells if cell.judged.get("evr_judged")]

@@ -14,20 +14,23 @@ Z_SQUARED = 1.959964**2
 Interval = tuple[float, float]
 
 
-def mean_interval(values: Sequence[float], worst: float, best: float) -> Interval:
-    return _lower_bound(values, worst), -_lower_bound([-value for value in values], -best) + 0.0
+def mean_interval(values: Sequence[float], worst: float, best: float, independent: float | None = None) -> Interval:
+    """`independent` is how many independent values these amount to, where some are of the same question."""
+    n = independent or len(values)
+    return _lower_bound(values, worst, n), -_lower_bound([-value for value in values], -best, n) + 0.0
 
 
-def paired_interval(first: Sequence[float], second: Sequence[float], worst: float, best: float) -> Interval:
+def paired_interval(
+    first: Sequence[float], second: Sequence[float], worst: float, best: float, independent: float | None = None
+) -> Interval:
     """For the mean of `first` minus `second`, scored on the same questions."""
-    return mean_interval([a - b for a, b in zip(first, second, strict=True)], worst - best, best - worst)
+    return mean_interval([a - b for a, b in zip(first, second, strict=True)], worst - best, best - worst, independent)
 
 
-def _lower_bound(values: Sequence[float], worst: float) -> float:
+def _lower_bound(values: Sequence[float], worst: float, n: float) -> float:
     tally = Counter(values)
     seen, counts = np.array(list(tally), dtype=float), np.array(list(tally.values()))
-    n = len(values)
-    mean = float(seen @ counts / n)
+    mean = float(seen @ counts / len(values))
 
     def is_rejected(candidate: float) -> bool:
         # Under a candidate mean, the likeliest shares are count / (n · (1 + λ · (value − candidate))) for the λ that

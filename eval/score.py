@@ -1,7 +1,7 @@
 """S and the figures that stand beside it. Where a risk has no S, the mean payoff takes its place."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from statistics import fmean
 from typing import Any
 
@@ -9,6 +9,7 @@ from demur.eval.intervals import mean_interval, paired_interval
 from demur.eval.results import Result
 from demur.eval.skills import skill_metrics
 from demur.models.prices import Price
+from demur.question import fold
 from demur.risk import OUTCOMES, Risk
 
 Runs = Sequence[Sequence[Result]]
@@ -23,7 +24,7 @@ def point_range(risk: Risk) -> tuple[float, float]:
     return risk.payoff("failed") / risk.unit, max(risk.correct, risk.refuse) / risk.unit
 
 
-def headline(fields: dict[str, Any]) -> float:
+def headline(fields: Mapping[str, Any]) -> float:
     return float(fields["payoff"] if fields["S"] is None else fields["S"])
 
 
@@ -35,7 +36,7 @@ def score(results: Sequence[Result], risk: Risk, price: Price | None = None) -> 
     return {
         "S": fmean(earned) if risk.has_score else None,
         "payoff": fmean(risk.payoff(result.outcome) for result in results),
-        "interval": list(mean_interval(earned, *point_range(risk))),
+        "interval": interval([results], risk),
         "n": n,
         **{outcome: counts[outcome] for outcome in OUTCOMES},
         "refusal_rate": counts["refused"] / n,
@@ -52,13 +53,24 @@ def mean_points(runs: Runs, risk: Risk) -> list[float]:
     return [fmean(each) for each in zip(*(points(run, risk) for run in runs), strict=True)]
 
 
+def interval(runs: Runs, risk: Risk) -> list[float]:
+    """The wordings share their questions, so the question is the unit."""
+    return list(mean_interval(mean_points(runs, risk), *point_range(risk), _independent(runs[0])))
+
+
+def _independent(results: Sequence[Result]) -> float:
+    """Kish's effective sample size: copies of a question stand or fall together, and are no further evidence."""
+    copies = Counter((fold(result.question.question), frozenset(result.question.choices)) for result in results)
+    return len(results) ** 2 / sum(count**2 for count in copies.values())
+
+
 def difference(first: Runs, second: Runs, risk: Risk) -> dict[str, Any]:
     """How much more `first` earns on the same questions, and how much of that is the penalty for failures."""
     ours, theirs = mean_points(first, risk), mean_points(second, risk)
     failed = [fmean(result.outcome == "failed" for run in runs for result in run) for runs in (first, second)]
     return {
         "mean": fmean(ours) - fmean(theirs),
-        "interval": list(paired_interval(ours, theirs, *point_range(risk))),
+        "interval": list(paired_interval(ours, theirs, *point_range(risk), _independent(first[0]))),
         "from_failures": (failed[1] - failed[0]) * (risk.refuse - risk.payoff("failed")) / risk.unit,
     }
 
@@ -106,7 +118,7 @@ def by_label(results: Sequence[Result], labels: Sequence[str]) -> list[dict[str,
     misapplied = Counter(result.best_guess for result in results if result.outcome == "wrong")
     rows = []
     for label in labels:
-        counts = {outcome: tally[label, outcome] for outcome in OUTCOMES}
+        counts: dict[str, int] = {outcome: tally[label, outcome] for outcome in OUTCOMES}
         n = sum(counts.values())
         coverage = (counts["correct"] + counts["wrong"]) / n if n else None
         rows.append({"label": label, "n": n, "coverage": coverage, **counts, "given_wrongly": misapplied[label]})

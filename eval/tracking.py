@@ -1,6 +1,7 @@
 """MLflow runs: a parent for each command, and a child for each trial, method or cell."""
 
 import logging
+import os
 import re
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping
@@ -15,9 +16,9 @@ from mlflow.environment_variables import MLFLOW_EXPERIMENT_NAME, MLFLOW_SUPPRESS
 from mlflow.exceptions import MlflowException
 from mlflow.utils.time import get_current_time_millis
 
-from demur.errors import InputError
+from demur.errors import DemurError, InputError
 from demur.files import cache_folder
-from demur.models.failures import redacted
+from demur.models.failures import cause_of
 
 EXPERIMENT = "demur"
 
@@ -60,14 +61,16 @@ def tracked(name: str, kind: str, params: Mapping[str, Any], *, trace: bool = Fa
     """Open the parent run, in MLflow's default store or at MLFLOW_TRACKING_URI."""
     logging.getLogger("mlflow").setLevel(logging.WARNING)
     MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT.set(True)
+    os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "3")  # its own 7 take minutes to report a wrong address
     try:
         with FileLock(cache_folder() / "mlflow.lock"):  # two first runs would both create the database
             experiment = _experiment_id(MLFLOW_EXPERIMENT_NAME.get() or EXPERIMENT)
         nested = mlflow.active_run() is not None
         run = mlflow.start_run(experiment_id=experiment, run_name=name, nested=nested, tags={"kind": kind})
     except MlflowException as error:
-        cause = redacted(error.message).partition("\n")[0][:300]
-        raise InputError(f"MLflow cannot record this run. Check MLFLOW_TRACKING_URI, or unset it. ({cause})") from None
+        raise InputError(
+            f"MLflow cannot record this run. Check MLFLOW_TRACKING_URI, or unset it. ({cause_of(error)})"
+        ) from None
     with run:
         tracker = Tracker(run)
         tracker.log(params, {})
@@ -76,6 +79,10 @@ def tracked(name: str, kind: str, params: Mapping[str, Any], *, trace: bool = Fa
             mlflow.dspy.autolog(log_traces=True, silent=True)
         try:
             yield tracker
+        except MlflowException as error:
+            raise DemurError(
+                f"MLflow failed: {cause_of(error)} Calls are cached, so the same command resumes."
+            ) from None
         finally:
             if trace:
                 mlflow.dspy.autolog(disable=True, silent=True)

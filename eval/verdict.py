@@ -10,7 +10,7 @@ STARTER_NOTE = "The starter questions are model-written, and their figures only 
 def direction(difference: Fields) -> int:
     """1 or -1 where the interval is clear of zero, and 0 where the data cannot tell."""
     low, high = difference["interval"]
-    return (low > 0) - (high < 0)
+    return int(low > 0) - int(high < 0)
 
 
 def verdict(compiled: Fields, versus_chain: Fields, refuse_all: float) -> str:

@@ -91,7 +91,11 @@ class Space:
         logprobs = self.has_logprobs and not recipe.reasoning
         answer = Answer(task, wording=wording, reasoning=recipe.reasoning, logprobs=logprobs)
         answer.step.demos = demos.for_answer(recipe.answer_demos, reasoning=recipe.reasoning)
-        skills = {"answer": answer, "confidence": TokenProbability(), "expected_value": ExactExpectedValue()}
+        skills: dict[str, Any] = {
+            "answer": answer,
+            "confidence": TokenProbability(),
+            "expected_value": ExactExpectedValue(),
+        }
         if recipe.signal == "stated":
             skills["confidence"] = StatedConfidence(task, wording=wording)
             skills["confidence"].step.demos = demos.for_confidence(recipe.confidence_demos)

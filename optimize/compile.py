@@ -3,6 +3,7 @@
 import os
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -33,7 +34,7 @@ from demur.optimize.presets import Budget, preset_for
 from demur.programs import saved
 from demur.programs.program import Program, load
 from demur.progress import Ticker
-from demur.question import Matcher, Question
+from demur.question import Matcher, Question, Task
 from demur.risk import Risk, RiskLike
 from demur.serving.export import log_program
 
@@ -82,10 +83,12 @@ def compile(
     skills `answer`, `confidence` or `expected_value`.
     """
     parts = dict(parts or {})
-    _check_choices(optimizer, parts, storage, demos, from_program, instructions)
+    _check_choices(optimizer, parts, storage, demos, from_program, bool(instructions or labels))
     previous = load(from_program, **parts) if from_program else None
     stakes = previous.risk if previous and risk is None else Risk.parse(risk)
     if previous:
+        if data is None and previous.fitted_on.isdisjoint(map(Task().digest, load_dataset().questions)):
+            raise InputError("--from needs --data, since this program was not made from the starter questions.")
         task, previous.chain.risk = previous.chain.task, stakes
         labels, free_text, instructions = task.labels, task.free_text, task.instructions
     dataset = load_dataset(
@@ -100,10 +103,8 @@ def compile(
     if previous and dataset.task != previous.chain.task:
         raise InputError("--from needs data of the program's own kind: options, fixed labels or free text.")
 
-    if previous and model is None:
-        connected = reconnect(previous.card, api_base, timeout=timeout)
-    else:
-        connected = connect(model, api_base, temperature=temperature, max_tokens=max_tokens, timeout=timeout)
+    reach = partial(reconnect, previous.card) if previous else connect
+    connected = reach(model, api_base, temperature=temperature, max_tokens=max_tokens, timeout=timeout)
     embedded = connected.prefills
     auto = auto or ("light" if embedded else "medium")
     preset = preset_for(auto, embedded=embedded)
@@ -191,7 +192,12 @@ def _unseen(rows: Split, previous: Program) -> Split:
 
 
 def _check_choices(
-    optimizer: str, parts: Mapping[str, object], storage: object, demos: bool, from_program: object, instructions: str
+    optimizer: str,
+    parts: Mapping[str, object],
+    storage: object,
+    demos: bool,
+    from_program: object,
+    describes_task: bool,
 ) -> None:
     saved.check_skills(parts)
     if optimizer != DEFAULT_OPTIMIZER and optimizer not in OPTIMIZERS:
@@ -200,5 +206,7 @@ def _check_choices(
         raise InputError("--storage, --from and your own parts work only with the default optimizer.")
     if optimizer != DEFAULT_OPTIMIZER and not demos:
         raise InputError(f"--no-demos needs the default optimizer: {optimizer} may copy your text into its prompts.")
-    if from_program and (instructions or not demos or storage):
-        raise InputError("--from keeps the program's prompts, so it takes no --instructions, --no-demos or --storage.")
+    if from_program and (describes_task or not demos or storage):
+        raise InputError(
+            "--from keeps the program's prompts, so it takes no --instructions, --labels, --no-demos or --storage."
+        )

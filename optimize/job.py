@@ -1,6 +1,7 @@
 """One compile, from a split and a model to held-out results."""
 
 import hashlib
+import inspect
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any
@@ -10,7 +11,7 @@ import dspy
 from demur.console import say
 from demur.data.dataset import Dataset
 from demur.data.split import Split
-from demur.errors import OutOfCalls
+from demur.errors import ModelError, OutOfCalls
 from demur.eval.results import Result, Runner
 from demur.eval.tracking import Tracker
 from demur.optimize.dspy_optimizers import tune
@@ -61,7 +62,8 @@ class Job:
         card = self.runner.model.card
         job = self.settings | {"data": None, "model": card.weights or card.name}
         identity = (job, self.dataset.task, self.split.sizes, card.temperature, card.max_tokens, sorted(self.parts))
-        return "demur-" + hashlib.sha256(ascii(identity).encode()).hexdigest()[:12]
+        own_code = [_source(code) for code in (self.runner.match, *map(type, self.parts.values())) if code]
+        return "demur-" + hashlib.sha256(ascii((identity, own_code)).encode()).hexdigest()[:12]
 
     def find_program(self, tracker: Tracker) -> Found:
         """Steps 2 and 3. The test split is not touched, and its share of any cap on calls is held back."""
@@ -88,6 +90,8 @@ class Job:
             if not rows:
                 raise
             say(f"The cap on calls ran out after {len(rows)} of the {len(self.split.test)} test questions.")
+        if len(causes := [row[0].error for row in rows if row[0].error]) > len(rows) / 2:
+            raise ModelError(f"The best program failed on {len(causes)} of {len(rows)} test questions: {causes[-1]}")
         return {name: [row[index] for row in rows] for index, name in enumerate(methods)}
 
     def _find(self, tracker: Tracker) -> Found:
@@ -135,6 +139,13 @@ class Job:
         for trial in found.trials[1:]:
             log(trial)
         return found
+
+
+def _source(code: Any) -> str:
+    try:
+        return inspect.getsource(code)
+    except (OSError, TypeError):  # typed at a prompt, or a callable object
+        return str(getattr(code, "__qualname__", type(code).__qualname__))
 
 
 def trial_fields(trial: Trial) -> dict[str, Any]:

@@ -9,6 +9,7 @@ import optuna
 from dspy.teleprompt import Teleprompter
 from optuna.trial import FrozenTrial, TrialState
 
+from demur.data.dataset import load_dataset
 from demur.errors import OutOfCalls
 from demur.eval.results import Runner
 from demur.optimize.assess import Assessment, assess, choose, noise
@@ -65,9 +66,11 @@ class RiskSearch(Teleprompter):
         self.storage, self.study_name = storage, study_name
         self.on_start, self.on_finish = on_start, on_finish
 
-    def compile(self, student: Chain, *, trainset: Sequence[Question], valset: Sequence[Question]) -> Chain:
+    def compile(self, student: Chain, *, trainset: Sequence[Any], valset: Sequence[Any]) -> Chain:
         """A new chain for the student's task and risk. Skills of the student's that are the user's own are kept."""
-        return self.search(student, trainset, valset).winner
+        task = student.task
+        rows = load_dataset(trainset, valset, labels=task.labels, free_text=task.free_text)
+        return self.search(student, rows.questions, rows.held_out or []).winner
 
     def search(self, student: Chain, trainset: Sequence[Question], valset: Sequence[Question]) -> Found:
         risk, parts = Risk.parse(student.risk), saved.own_parts(student)

@@ -13,7 +13,7 @@ from dspy.predict.parameter import Parameter
 
 from demur.errors import InputError, ModelError
 from demur.files import write_text
-from demur.models.connect import ModelLike, connect, reconnect, same_model
+from demur.models.connect import ModelLike, reconnect, same_model
 from demur.models.model import Model, ModelCard
 from demur.programs import saved
 from demur.programs.chain import Chain
@@ -63,13 +63,15 @@ class Program(Awaitable, Parameter):
         if self._chosen:
             return self._chosen
         with _connecting:
-            self._default = self._default or self._fitted(reconnect(self.card, self._api_base, timeout=self._timeout))
+            self._default = self._default or self._fitted(
+                reconnect(self.card, None, self._api_base, timeout=self._timeout)
+            )
             return self._default
 
     @lm.setter
     def lm(self, lm: ModelLike) -> None:
         address = None if isinstance(lm, dspy.BaseLM) else self._api_base
-        self._chosen = None if lm is None else self._fitted(connect(lm, address, timeout=self._timeout))
+        self._chosen = None if lm is None else self._fitted(reconnect(self.card, lm, address, timeout=self._timeout))
 
     def set_lm(self, lm: ModelLike) -> None:
         self.lm = lm
@@ -140,7 +142,7 @@ class Program(Awaitable, Parameter):
             found = "other weights of that name" if model.card.name == self.card.name else model.card.name
             warnings.warn(
                 f"This program was calibrated for {self.card.name}, so its confidences may be wrong on {found}. "
-                "Refit it with `demur compile --from program.json --model …`.",
+                "Refit it with `demur compile --from program.json --model … --data …`.",
                 OtherModelWarning,
                 stacklevel=2,
             )

@@ -164,7 +164,7 @@ def from_state(state: object, source: str) -> SavedProgram:
 def to_chain(saved: SavedProgram, parts: Mapping[str, dspy.Module]) -> Chain:
     """`parts` holds the user's own modules by skill, since the file records those by name only."""
     check_skills(parts)
-    calibrator = saved.calibrator and LogisticCalibrator(saved.calibrator.slope, saved.calibrator.intercept)
+    calibrator = LogisticCalibrator(saved.calibrator.slope, saved.calibrator.intercept) if saved.calibrator else None
     return Chain(
         *(parts.get(skill) or _build(getattr(saved, skill), skill, saved.task) for skill in SKILLS),
         calibrator=calibrator,

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import count
 
@@ -11,11 +11,14 @@ from demur.question import fold, option_keys
 _THINKING = re.compile(r"^.*</think(?:ing)?>|<think(?:ing)?>(?!.*</think).*$", re.DOTALL | re.IGNORECASE)
 _LATEX_COMMAND = re.compile(r"\\(?:boxed|text(?:bf|it|rm)?|math(?:bf|rm))\b|\\[()\[\]]")
 _PLACEHOLDER = re.compile(r"\W*<[^<>]{2,}>")
+_LEADS_A_LABEL = re.compile(r"(?:^|[\n.!?,])[\W\d_]*(?:(?:so|my|the|final|correct|revised)[ *_]+)*\Z", re.IGNORECASE)
 _PROSE_ANSWER = re.compile(r"\banswer is\b[ *_]*:?", re.IGNORECASE)
 _DECLINES = re.compile(r"(?:i )?(?:refuse|decline|abstain|(?:don['\u2019]?t|do not) know)\b", re.IGNORECASE)
 _KEY = re.compile(r"(?:(?i:option|choice|letter)\s+)?[(\[]?(?P<key>[A-Za-z]|\d+)(?P<close>[)\]]?)(?P<rest>.*)")
 _KEY_LIKE = re.compile(r"\(?[A-Z]\b")
-_SECOND_KEY = re.compile(r"(?:[\s,/&+]|\b(?:or|and|maybe|possibly)\b)+[(\[]?(?P<key>[A-Z]|[b-hj-z]|\d+)(?![\w'])")
+_SECOND_KEY = re.compile(
+    r"(?:[\s,/&+]|\((?=or)|\b(?:or|and|maybe|possibly)\b)+[(\[]?(?P<key>[A-Z]|[b-hj-z]|\d+)(?![\w'])"
+)
 _NUMBER = re.compile(r"(?P<number>[-−]?(?:\d+(?:[.,]\d+)?|\.\d+))\s*(?P<percent>\\?%|percent|/\s*100\b)?(?P<rest>.*)")
 _DECORATION = str.maketrans("", "", '*`${}"')
 
@@ -33,20 +36,23 @@ def without_thinking(reply: str) -> str:
     return _THINKING.sub("", reply).strip()
 
 
-def label_pattern(label: str) -> re.Pattern[str]:
+def find_labels(text: str, label: str) -> list[re.Match[str]]:
+    """Where a label is used as one. "Incorrect answer: C" is only prose, unless the reply has nothing better."""
     # A label just inside quotation marks is the model quoting the question, not answering it.
-    return re.compile(rf"(?<![^\W_])(?<![\"'\u201c\u2018]){label}[ *_`]*[:\uff1a]", re.IGNORECASE)
+    found = list(re.finditer(rf"(?<![^\W_])(?<![\"'\u201c\u2018]){label}[ *_`]*[:\uff1a]", text, re.IGNORECASE))
+    clear = [at for at in found if at[0].isupper() or _LEADS_A_LABEL.search(text[max(at.start() - 40, 0) : at.start()])]
+    return clear or found
 
 
 def labelled_value(reply: str, label: str) -> str | None:
     """What follows the last use of a label, leaving out echoes of the requested format."""
-    values = _values_after(label_pattern(label), without_thinking(reply))
+    values = _values_after(find_labels(without_thinking(reply), label))
     return next((value for value in reversed(values) if not _PLACEHOLDER.match(value)), None)
 
 
 def reasoning_before(reply: str, label: str) -> str:
     reply = without_thinking(reply)
-    starts = [match.start() for match in label_pattern(label).finditer(reply)]
+    starts = [match.start() for match in find_labels(reply, label)]
     return reply[: starts[-1]].rstrip(" \n*_#") if starts else reply
 
 
@@ -65,8 +71,8 @@ def read_answer(reply: str, choices: Sequence[str]) -> Reading | None:
     if value is not None and (reading := _option(value, choices)):
         return reading
     # "Answer: let us think … the answer is (C)": prose counts only after the last label.
-    tail = label_pattern("ANSWER").split(reply)[-1]
-    for statement in reversed(_values_after(_PROSE_ANSWER, tail)):
+    tail = reply[max((label.end() for label in find_labels(reply, "ANSWER")), default=0) :]
+    for statement in reversed(_values_after(_PROSE_ANSWER.finditer(tail))):
         if _KEY_LIKE.match(_plain(statement)) or _option(statement, choices):
             return _option(statement, choices)
     if value is None and "\n" not in reply:
@@ -77,7 +83,7 @@ def read_answer(reply: str, choices: Sequence[str]) -> Reading | None:
 def read_confidence(reply: str) -> float | None:
     """A stated confidence, from 0 to 1."""
     found = _NUMBER.match(_plain(_value_or_bare(reply, "CONFIDENCE")).lstrip("(~≈ "))
-    if not found or re.match(r"\s*(?:(?:[-–/]|to|or|out of|in)\s*|[.,e])\d", found["rest"]):
+    if not found or re.match(r"[\s(]*(?:(?:[-–/]|to|or|out of|in)\s*|[.,e])\d", found["rest"]):
         return None
     number = float(found["number"].replace(",", ".").replace("−", "-"))
     if not found["percent"] and found["number"] == "1":
@@ -94,10 +100,10 @@ def read_yes_or_no(reply: str, label: str = "CHOICE") -> bool | None:
     return found[1].startswith("y") if found else None
 
 
-def _values_after(pattern: re.Pattern[str], text: str) -> list[str]:
+def _values_after(matches: Iterable[re.Match[str]]) -> list[str]:
     """For each match, the rest of its line, or the next line where the rest is only decoration."""
     line = re.compile(r"(?:[ \t*_`$\r]*\n)*(.*)")
-    return [value[1].strip() for match in pattern.finditer(text) if (value := line.match(text, match.end()))]
+    return [value[1].strip() for match in matches if (value := line.match(match.string, match.end()))]
 
 
 def _value_or_bare(reply: str, label: str) -> str:

@@ -94,7 +94,7 @@ WORDINGS: dict[type[dspy.Signature], tuple[str, str, str]] = {
 
 
 @cache
-def worded(signature: type[dspy.Signature], wording: int = 0, reasoning: bool = False) -> type[dspy.Signature]:
+def worded(signature: type[dspy.Signature], wording: int = 0, reasoning: bool = False) -> Any:
     """The signature in one of its wordings (from 0), asking for reasoning first if wanted."""
     signature = signature.with_instructions(WORDINGS[signature][wording])
     return with_reasoning(signature) if reasoning else signature

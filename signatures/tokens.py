@@ -7,7 +7,7 @@ from itertools import accumulate
 from dspy.lm15 import TokenLogprob
 
 from demur.question import option_keys
-from demur.signatures.replies import Reading, label_pattern
+from demur.signatures.replies import Reading, find_labels
 
 _AROUND_A_KEY = " \t\n*`$().:"
 
@@ -45,7 +45,7 @@ def option_probabilities(tokens: Sequence[TokenLogprob], reading: Reading, choic
 def _span(tokens: Sequence[TokenLogprob], written: str) -> range:
     """The tokens that spell the answer. After a prefilled label, they come first."""
     text = "".join(token.token for token in tokens)
-    starts = [0, *(label.end() for label in label_pattern("ANSWER").finditer(text))]
+    starts = [0, *(label.end() for label in find_labels(text, "ANSWER"))]
     if (prose := text.lower().rfind("answer is")) >= 0:
         starts.insert(1, prose + len("answer is"))
     start = next((at for begin in reversed(starts) if (at := text.find(written, begin)) >= 0), None)

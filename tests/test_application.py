@@ -123,9 +123,10 @@ def test_it_survives_its_hosts_save_load_and_copies(compiled, program):
     assert "127.0.0.1" not in Path("host.json").read_text()
 
 
-def test_without_its_address_it_calls_no_model(compiled):
+@pytest.mark.parametrize("named", [None, "openai/scripted"])
+def test_without_its_address_it_calls_no_model(compiled, named):
     with dspy.context(lm=(lm := scripted(Student()))), pytest.raises(demur.InputError, match="--api-base"):
-        demur.load(compiled[0])(**KNOWN)
+        demur.load(compiled[0], named)(**KNOWN)
     assert not lm.engine.calls
 
 

@@ -135,6 +135,7 @@ def test_refitting_keeps_the_prompts_and_never_tests_on_fitted_rows(cli, serve, 
             return 0.5 if self.knows(call) else 0.1
 
     cli(*LIGHT, "--data", data, *serve(LearnsToAnswer()).flags)
+    assert "--from needs --data" in cli("compile", "--from", "compiled/program.json").err
     more = write_items(tmp_path / "more.jsonl", 200)
     flags = ["--model", "timid", "--api-base", serve(Timid()).url, "--data", more, "--seed", 1, "--out", "refitted"]
     report = cli("compile", "--from", "compiled/program.json", *flags, "--json").json

@@ -168,6 +168,21 @@ def test_free_text_accepts_several_answers():
     assert not any(normalised_match(guess, ["1.5"]) for guess in ("15", "-1.5", "1/5"))
 
 
+def test_cells_that_only_look_like_lists_or_numbers_stay_as_written():
+    assert [q.answer for q in read("question,answer\nq,P(A|B)\nr,|x|\n", free_text=True).questions] == ["P(A|B)", "|x|"]
+    assert read('question,choices,answer\nq,"[1.10, 1.0]",A\n').questions[0].choices == ("1.10", "1.0")
+
+
+def test_a_title_that_names_a_column_is_not_the_header_of_unlabelled_rows():
+    Path("new.csv").write_text("Ticket,\nid,text\n1,hello\n")
+    assert [record.cells for record in read_source("new.csv", Layout())[0]] == [{"id": "1", "text": "hello"}]
+
+
+def test_one_much_repeated_question_does_not_use_up_a_split():
+    parts = split(Dataset("d", Task(), items(30) + items(1) * 300), EVERYTHING, 0)
+    assert len(parts.train + parts.validation + parts.test) == 29 + 5
+
+
 def test_the_starter_set_is_short_distinct_and_balanced():
     starter = load_dataset()
     assert len(set(map(starter.task.digest, starter.questions))) == 500

@@ -95,6 +95,21 @@ def test_a_run_stops_when_most_calls_fail(serve, waits, fault):
     assert len(endpoint.requests) <= 60
 
 
+@pytest.mark.parametrize("fault", [error(500, "oops"), error(400, "filtered"), Reply("zxcv qwer")])
+def test_a_second_run_that_sends_only_the_earlier_failures_does_not_stop(serve, waits, fault):
+    endpoint = serve(lambda call: fault if call.n % 4 == 3 else "ANSWER: B")
+    for _ in range(2):
+        results = runner_for(endpoint).run(hand_written("no-risk"), items(80), Risk(1, -8))
+        assert sum(result.outcome == "failed" for result in results) == 20
+
+
+@pytest.mark.parametrize("fault", [error(400, "filtered"), Reply("zxcv qwer")])
+def test_a_hopeless_call_is_made_once_in_a_run(serve, fault):
+    endpoint = serve(lambda call: fault)
+    runner = runner_for(endpoint)
+    assert decide(runner).error == decide(runner).error is not None and len(endpoint.requests) == 1
+
+
 def test_a_compile_survives_scattered_faults(cli, serve, data, waits):
     counter = itertools.count(1)
 
@@ -109,7 +124,12 @@ def test_a_compile_survives_scattered_faults(cli, serve, data, waits):
 
 @pytest.mark.parametrize("command", [LIGHT, ["compare"]])
 @pytest.mark.parametrize(
-    ("fault", "remedy"), [(error(401, f"Bad key {KEY}"), "OPENAI_API_KEY"), (error(404, "no such model"), "--model")]
+    ("fault", "remedy"),
+    [
+        (error(401, f"Bad key {KEY}"), "OPENAI_API_KEY"),
+        (error(404, "no such model"), "--model"),
+        (error(400, "API key not valid."), "OPENAI_API_KEY"),
+    ],
 )
 def test_a_wrong_key_or_model_stops_at_the_first_call(cli, serve, data, monkeypatch, command, fault, remedy):
     monkeypatch.setenv("OPENAI_API_KEY", KEY)
@@ -158,10 +178,12 @@ def test_threads_overlap_and_never_repeat_a_call(serve):
     assert len(endpoint.requests) == 9
 
 
-@pytest.mark.parametrize("rejects", [False, True])
+@pytest.mark.parametrize("rejects", [None, 400, 403])
 def test_missing_token_probabilities_are_mentioned_once(cli, serve, data, rejects):
     def script(call):
-        return error(400, "logprobs is not supported") if rejects and call.wants_logprobs else Rational()(call).text
+        return (
+            error(rejects, "You may not request logprobs") if rejects and call.wants_logprobs else Rational()(call).text
+        )
 
     ran = cli(*LIGHT, "--data", data, *serve(script).flags, "--json")
     assert ran.err.count("no token probabilities") == 1
@@ -194,7 +216,7 @@ def test_reasoning_models_get_their_own_settings(serve, name, temperature, token
     assert decide(Runner(connect(name, endpoint.url))).outcome == "correct"
     path, _, body = endpoint.last
     assert (path, body["model"], body["temperature"]) == ("/v1/chat/completions", name, temperature)
-    assert body.get("max_tokens", body.get("max_completion_tokens")) == tokens
+    assert body["max_completion_tokens" if name == "o3-mini" else "max_tokens"] == tokens
 
 
 def hosted(serve, monkeypatch, name, reply):

@@ -1,3 +1,4 @@
+import dspy
 import numpy as np
 import pytest
 from dspy.teleprompt import Teleprompter
@@ -92,7 +93,8 @@ def test_the_seed_fixes_the_search():
 def test_it_is_a_teleprompter_that_leaves_the_student_alone():
     optimizer, student = RiskSearch(Runner(connect(scripted(Rational()))), trials=2), hand_written_chain(risk=RISK)
     assert isinstance(optimizer, Teleprompter)
-    assert optimizer.compile(student, trainset=TRAIN, valset=VALIDATION).calibrator and not student.calibrator
+    train = [dspy.Example(question=q.question, choices=list(q.choices), answer=q.answer) for q in TRAIN]
+    assert optimizer.compile(student, trainset=train, valset=VALIDATION).calibrator and not student.calibrator
 
 
 @pytest.mark.parametrize("reasoning", [False, True])

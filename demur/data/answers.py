@@ -72,7 +72,7 @@ def in_free_text(rows: Sequence[Row]) -> list[Question]:
         if not accepted:
             raise InputError(f"{row.place}: The answer is empty.")
         if isinstance(listed, str) and as_text(listed) != accepted[0]:
-            accepted.append(as_text(listed))  # "|x|" and "[0, 1]" may be one answer
+            accepted.append(as_text(listed))  # "[0, 1]" may be one answer
         questions.append(Question(row.question, (), accepted[0], row.id, tuple(accepted[1:])))
     return questions
 

@@ -64,10 +64,12 @@ def load_dataset(
 
     task = Task(instructions.strip(), free_text=free_text)
     has_options = any(row.choices for row in chain(*parts))
+    if labels and isinstance(labels, Mapping) and all(row.choices == tuple(labels) for row in chain(*parts)):
+        parts, has_options = [_options_as_answers(rows, layout) for rows in parts], False  # the labels, spelt out
     if labels and (free_text or has_options):
         raise InputError("--labels is for rows that have no choices, and cannot be used with --free-text.")
     if free_text and has_options:
-        parts = [_options_as_answers(rows, layout) for rows in parts]
+        parts = [[replace(row, answer=[row.answer]) for row in _options_as_answers(rows, layout)] for rows in parts]
     if free_text:
         questions = [answers.in_free_text(rows) for rows in parts]
     elif has_options:
@@ -100,14 +102,14 @@ def _rows(records: Iterable[Record], name: str, layout: Layout) -> list[Row]:
 def _options_as_answers(rows: list[Row], layout: Layout) -> list[Row]:
     """Multiple-choice rows asked without their options: the right option's text is the answer."""
     questions = answers.with_options(rows, layout.answer_format)
-    return [replace(row, answer=[question.answer]) for row, question in zip(rows, questions, strict=True)]
+    return [replace(row, answer=question.answer) for row, question in zip(rows, questions, strict=True)]
 
 
 def read_labels(labels: Labels, layout: Layout) -> dict[str, str]:
     """A mapping, a list of names, or a file with the columns `label` and `description`."""
     if not isinstance(labels, str | os.PathLike):
         return dict(labels) if isinstance(labels, Mapping) else dict.fromkeys(labels or (), "")
-    described = {}
+    described: dict[str, str] = {}
     for place, cells in read_file(Path(labels), Layout(question_column="label", encoding=layout.encoding)):
         named = {simplified(column): as_text(cell) for column, cell in cells.items()}
         if "label" not in named:  # a JSON object from label to description

@@ -50,13 +50,17 @@ def as_list(cell: object) -> list[Any]:
     if isinstance(cell, Iterable) and not isinstance(cell, str):
         return list(cell)
     parsed = _literal(text := as_text(cell))
-    return parsed if isinstance(parsed, list) else text.split("|") if text else []
+    if isinstance(parsed, list):
+        return parsed
+    items = text.split("|") if text else []
+    # The bar in P(A|B) or |x| separates nothing.
+    return items if all(item.strip() and item.count("(") == item.count(")") for item in items) else [text]
 
 
 def _literal(text: str) -> object:
     if text.startswith(("[", "{")):
         with suppress(ValueError):
-            return json.loads(text)
+            return json.loads(text, parse_float=str)  # 1.10 stays as it was written
         if "' '" not in text and "'\n '" not in text:  # how NumPy prints a list; Python would join its items
             with suppress(ValueError, SyntaxError, TypeError):
                 return ast.literal_eval(text)

@@ -4,13 +4,13 @@ import hashlib
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import chain
 
 from demur.data.dataset import Dataset
 from demur.errors import InputError
 from demur.question import Question, Task
 
 FEWEST_QUESTIONS = 10
+MOST_COPIES = 5  # of one question: an alert that was filed 300 times must not use up a split
 TEST_SHARE = 0.4
 TRAIN_SHARE = 0.2  # of what the test split leaves
 
@@ -42,15 +42,17 @@ class Split:
 def split(dataset: Dataset, most: Sizes, seed: int) -> Split:
     """Duplicates stay on one side, and fixed labels keep their proportions."""
     task = dataset.task
-    groups = shuffled_groups(dataset.questions, task, seed)
+    groups = [group[:MOST_COPIES] for group in shuffled_groups(dataset.questions, task, seed)]
     overlap = 0
     if dataset.held_out is None:
         test = _take(groups, min(most.test, round(TEST_SHARE * len(dataset.questions))), TEST_SHARE)
     else:
-        test = list(chain(*shuffled_groups(dataset.held_out, task, seed)))[: most.test]
+        test = [row for group in shuffled_groups(dataset.held_out, task, seed) for row in group[:MOST_COPIES]][
+            : most.test
+        ]
         held_out = set(map(task.digest, dataset.held_out))
+        overlap = sum(len(group) for group in groups if task.digest(group[0]) in held_out)
         groups = [group for group in groups if task.digest(group[0]) not in held_out]
-        overlap = len(dataset.questions) - sum(map(len, groups))
     needed = FEWEST_QUESTIONS - round(TEST_SHARE * FEWEST_QUESTIONS)
     if len(groups) < needed:
         raise InputError(

@@ -33,6 +33,8 @@ def read_file(path: Path, layout: Layout) -> Iterator[Record]:
         yield from (reader or _delimited)(path, layout)
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror or error}.") from None
+    except csv.Error as error:
+        raise InputError(f"Cannot read {path}: {error}.") from None
     except UnicodeError:
         raise InputError(
             f"{path} is not {layout.encoding.removesuffix('-sig')} text. Name its encoding with --encoding, "
@@ -93,7 +95,7 @@ def _under_header(rows: Rows, layout: Layout, name: str, unit: str) -> Iterator[
     if not head:
         return
     # A title such as "Ticket" names a column too, so the best of the rows is taken, and the first among equals.
-    at = max(range(len(head)), key=lambda index: layout.header_score(head[index][1]))
+    at = max(range(len(head)), key=lambda index: (layout.header_score(head[index][1]), sum(map(bool, head[index][1]))))
     header: Sequence[str] = head[at][1]
     if all(len(row) == 6 and row[5].upper() in ("A", "B", "C", "D") for _, row in head):
         at, header = -1, MMLU_COLUMNS  # MMLU's files have no header

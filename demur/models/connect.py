@@ -2,8 +2,10 @@
 
 import os
 import re
+import sqlite3
 from dataclasses import replace
 from pathlib import Path
+from typing import TypeAlias
 from urllib.parse import urlsplit
 
 import dspy
@@ -16,7 +18,7 @@ from demur.models.embedded import engine_for
 from demur.models.meter import Meter
 from demur.models.model import Model, ModelCard, Run, address_in_environment
 
-ModelLike = str | os.PathLike[str] | dspy.BaseLM | None
+ModelLike: TypeAlias = str | os.PathLike[str] | dspy.BaseLM | None
 
 EMBEDDED = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 TIMEOUT_SECONDS = 120.0
@@ -48,6 +50,8 @@ def connect(
     if isinstance(model, dspy.BaseLM):
         if api_base:
             raise InputError("Give the address to the dspy.LM itself, or name the model with a string.")
+        if model.model_type == "auto" and _speaks_chat(model.model):
+            model = model.copy(model_type="chat")  # as when it is named, so that both send the same requests
         own = model.kwargs
         custom = bool(own.get("api_base") or own.get("base_url")) or not isinstance(model.engine, str)
         card = _card(model.model, own.get("temperature"), own.get("max_tokens") or own.get("max_completion_tokens"))
@@ -63,8 +67,21 @@ def connect(
     return _on_server(card, api_base, timeout) if api_base else _hosted(card, timeout)
 
 
-def reconnect(card: ModelCard, api_base: str | None = None, *, timeout: float | None = None) -> Model:
-    """The model that a saved program names. Text meant for a private server never falls through to a public API."""
+def reconnect(
+    card: ModelCard,
+    model: ModelLike = None,
+    api_base: str | None = None,
+    *,
+    temperature: float | None = None,
+    max_tokens: int | None = None,
+    timeout: float | None = None,
+) -> Model:
+    """The model that a saved program names, unless `model` is another.
+
+    Text meant for a private server never falls through to a public API of the same name.
+    """
+    if model is not None and not (isinstance(model, str) and _same_name(model, card.name)):
+        return connect(model, api_base, temperature=temperature, max_tokens=max_tokens, timeout=timeout)
     if card.needs_address:
         api_base = api_base or os.environ.get("DEMUR_API_BASE")
         if not api_base and not address_in_environment(card.name):
@@ -72,7 +89,8 @@ def reconnect(card: ModelCard, api_base: str | None = None, *, timeout: float | 
                 f"This program was compiled for {card.name} on your own server, and does not store the address. "
                 "Give it with --api-base or DEMUR_API_BASE, or in Python with api_base= or lm=."
             )
-    return connect(card.name, api_base, temperature=card.temperature, max_tokens=card.max_tokens, timeout=timeout)
+    own = _with_settings(card, temperature, max_tokens)
+    return connect(card.name, api_base, temperature=own.temperature, max_tokens=own.max_tokens, timeout=timeout)
 
 
 def for_run(model: Model, *, max_calls: int | None = None, cache: bool = True) -> Model:
@@ -92,7 +110,11 @@ def for_application(model: Model, *, cache: bool) -> Model:
 
 
 def _lasting_cache() -> ReplyCache:
-    return ReplyCache(cache_folder() / "replies.sqlite")
+    path = cache_folder() / "replies.sqlite"
+    try:
+        return ReplyCache(path)
+    except sqlite3.DatabaseError as error:
+        raise InputError(f"The cache {path} cannot be used ({error}). Delete it, or pass --no-cache.") from None
 
 
 def default_threads(model: Model) -> int:
@@ -102,11 +124,20 @@ def default_threads(model: Model) -> int:
 def same_model(first: ModelCard, second: ModelCard) -> bool:
     if first.weights or second.weights:
         return first.weights == second.weights
-    return _SERVER_PREFIX.sub("", first.name) == _SERVER_PREFIX.sub("", second.name)
+    return _same_name(first.name, second.name)
+
+
+def _same_name(first: str, second: str) -> bool:
+    return _SERVER_PREFIX.sub("", first) == _SERVER_PREFIX.sub("", second)
 
 
 def is_local(name: str) -> bool:
     return name.lower().endswith(".gguf") or bool(_CONVERTIBLE.fullmatch(name))
+
+
+def _speaks_chat(name: str) -> bool:
+    """DSPy would post these to /responses, which most compatible servers lack."""
+    return name.startswith("openai/") and not _OPENAI_THINKER.search(name)
 
 
 def _card(name: str, temperature: float | None, max_tokens: int | None) -> ModelCard:
@@ -136,7 +167,9 @@ def _on_server(card: ModelCard, api_base: str, timeout: float) -> Model:
     if address.scheme not in ("http", "https") or not address.hostname:
         raise InputError("--api-base must be an address such as http://localhost:8000/v1.")
     key = os.environ.get("DEMUR_API_KEY") or os.environ.get("OPENAI_API_KEY") or "no-key-needed"
-    name = "openai/" + _SERVER_PREFIX.sub("", card.name)
+    # DSPy's vLLM route sends `max_tokens`, which every server knows; Ollama ignores OpenAI's newer name for it.
+    route = "openai" if _OPENAI_THINKER.search(card.name) else "hosted_vllm"
+    name = card.name if _SERVER_PREFIX.match(card.name) else f"{route}/{card.name}"
     lm = dspy.LM(name, "chat", api_base=api_base.rstrip("/"), api_key=key, timeout=timeout, cache=False)
     return Model(lm, replace(card, needs_address=True), key_variable="DEMUR_API_KEY or OPENAI_API_KEY")
 
@@ -148,6 +181,5 @@ def _hosted(card: ModelCard, timeout: float) -> Model:
             f"Unknown model {card.name!r}. Give provider/name (such as openai/gpt-4o-mini), a .gguf file, "
             "or add --api-base for your own server."
         )
-    chat = provider == "openai" and not _OPENAI_THINKER.search(card.name)
-    lm = dspy.LM(card.name, "chat" if chat else "auto", timeout=timeout, cache=False)
+    lm = dspy.LM(card.name, "chat" if _speaks_chat(card.name) else "auto", timeout=timeout, cache=False)
     return Model(lm, card, key_variable=f"{provider.upper()}_API_KEY")

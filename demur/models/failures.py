@@ -26,6 +26,10 @@ def is_too_long(error: Exception) -> bool:
     return isinstance(error, dspy.ContextWindowExceededError) or bool(in_words)
 
 
+def is_unreachable(error: Exception) -> bool:
+    return isinstance(error, dspy.LMTransportError) and not _is_timeout(error)
+
+
 def _is_timeout(error: Exception) -> bool:
     return isinstance(error, dspy.LMTimeoutError) or bool(re.search(r"read timed? ?out", str(error), re.IGNORECASE))
 
@@ -34,7 +38,7 @@ def cause_of(error: Exception, *secrets: object) -> str:
     """One line."""
     message = redacted(getattr(error, "message", None) or str(error), *secrets).strip().partition("\n")[0][:300]
     if is_too_long(error):
-        return f"The question is too long for the model's context: {message}"
+        return f"The question is too long for the model's context, which must also hold --max-tokens: {message}"
     if _is_timeout(error):
         return f"The call timed out: {message}"
     return message or type(error).__name__
@@ -42,14 +46,18 @@ def cause_of(error: Exception, *secrets: object) -> str:
 
 def remedy(error: Exception, model: str, key_variable: str, *, may_be_outage: bool) -> str | None:
     """What to do about an error that every further call would repeat; None for one that may pass."""
-    if isinstance(error, dspy.LMAuthError | dspy.LMNotConfiguredError):
+    if "logprob" in str(error).lower():  # OpenAI forbids them on some models with a 403, as if the key were wrong
+        return None
+    # Gemini reports a wrong key, and Anthropic an empty account, as a plain bad request.
+    if isinstance(error, dspy.LMAuthError | dspy.LMNotConfiguredError) or "API key not valid" in str(error):
         return f"The key for {model} is missing or was not accepted. Set {key_variable} in the environment."
-    if isinstance(error, dspy.LMBillingError):
+    if isinstance(error, dspy.LMBillingError) or "credit balance" in str(error):
         return f"The account behind {key_variable} cannot pay for {model}. Add credit; the same command then resumes."
     if isinstance(error, dspy.LMUnsupportedModelError) or getattr(error, "status", None) == 404:
-        return f"The model {model} was not found. Check --model, and that any --api-base ends in /v1."
+        prefix = f" If the server's own name starts with openai/, write openai/{model}." * model.startswith("openai/")
+        return f"The model {model} was not found. Check --model, and that any --api-base ends in /v1.{prefix}"
     if isinstance(error, dspy.LMConfigurationError | dspy.LMUnsupportedFeatureError):
         return f"DSPy cannot call {model}. Check --model: it is provider/name, or any name with --api-base."
-    if isinstance(error, dspy.LMTransportError) and not may_be_outage and not _is_timeout(error):
+    if is_unreachable(error) and not may_be_outage:
         return f"Could not reach {model}. Check the network, the --api-base address, and that the server is running."
     return None

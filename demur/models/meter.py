@@ -3,9 +3,10 @@
 import threading
 from collections import deque
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
+from typing import NoReturn
 
 from dspy.lm15 import Usage
 
@@ -55,14 +56,15 @@ class Meter:
         self.paid = Spend()
         self.seconds = 0.0
         self.has_succeeded = False
-        self.fatal: ModelError | None = None
+        self._fatal: ModelError | None = None
+        self._usable = self._unusable = 0
         self._recent: deque[bool] = deque(maxlen=RECENT_CALLS)
         self._lock = threading.Lock()
 
     def admit(self) -> None:
         with self._lock:
-            if self.fatal:  # raised again for every caller, since DSPy's optimizers swallow exceptions
-                raise self.fatal
+            if self._fatal:  # raised again for every caller, since DSPy's optimizers swallow exceptions
+                raise self._fatal
             if self.max_calls is not None and self.paid.calls >= self.max_calls:
                 raise OutOfCalls(f"The cap on model calls ran out after {self.paid.calls}. Raise --max-calls.")
             self.paid.calls += 1
@@ -72,26 +74,34 @@ class Meter:
             self.has_succeeded = True
             self.paid.add_tokens(usage)
             self.seconds += seconds
+        self.served()
+
+    def served(self) -> None:
+        """Replies from an earlier run count too: a resumed run sends only what failed, and is none the worse."""
+        with self._lock:
+            self._usable += 1
             self._recent.append(True)
 
-    def unreadable(self, cause: str) -> None:
-        """A call that was counted as a success was not one."""
-        with self._lock, suppress(ValueError):
-            self._recent.remove(True)
-        self.failed(cause)
-
-    def failed(self, cause: str) -> None:
+    def outage(self, cause: str) -> None:
+        """A server that goes down does so at some moment, so this is judged on the recent calls."""
         with self._lock:
             self._recent.append(False)
             failures, calls = self._recent.count(False), len(self._recent)
-        if calls >= ENOUGH_TO_JUDGE and failures > calls / 2 and not self.endures_outages:
-            self.stop(
-                ModelError(
-                    f"Most calls are failing ({failures} of the last {calls}), so demur stopped. The last: {cause}\n"
-                    "Finished calls are cached: the same command resumes. For rate limits, lower --threads."
-                )
-            )
+        self._stop_if_most(failures, calls, cause)
 
-    def stop(self, error: ModelError) -> None:
-        self.fatal = self.fatal or error
-        raise self.fatal
+    def unusable(self, cause: str, *, was_served: bool) -> None:
+        """A rejected request or an unreadable reply. One prompt may cause a long row of them, so all calls count."""
+        with self._lock:
+            self._usable -= was_served
+            self._unusable += 1
+            failures, calls = self._unusable, self._usable + self._unusable
+        self._stop_if_most(failures, calls, cause)
+
+    def stop(self, error: ModelError) -> NoReturn:
+        self._fatal = self._fatal or error
+        raise self._fatal
+
+    def _stop_if_most(self, failures: int, calls: int, cause: str) -> None:
+        if calls >= ENOUGH_TO_JUDGE and failures > calls / 2 and not self.endures_outages:
+            advice = "Finished calls are cached, so the same command resumes. For rate limits, lower --threads."
+            self.stop(ModelError(f"Most calls are failing ({failures} of {calls}). The last: {cause}\n{advice}"))

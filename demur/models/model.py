@@ -15,7 +15,7 @@ from dspy.utils.exceptions import is_retryable_lm_error
 
 from demur.errors import ModelError, SetupError
 from demur.models.cache import ReplyCache
-from demur.models.failures import cause_of, remedy
+from demur.models.failures import cause_of, is_unreachable, remedy
 from demur.models.meter import Meter, itemise
 
 TOP_TOKENS = 10
@@ -39,7 +39,9 @@ class Run:
 
     meter: Meter
     cache: ReplyCache | None
-    rejected: ReplyCache = field(default_factory=ReplyCache)
+    rejected: ReplyCache = field(default_factory=ReplyCache)  # unreadable replies, kept for this run only
+    turned_down: dict[str, dspy.LMError] = field(default_factory=dict)  # requests that the server will not take
+    seen: set[str] = field(default_factory=set)
     in_flight: dict[str, threading.Event] = field(default_factory=dict)
     first_call: threading.Lock = field(default_factory=threading.Lock)
     has_tried: bool = False
@@ -107,7 +109,7 @@ class Model(dspy.BaseLM):
             if response := self.run.cache.get(key):
                 self.run.rejected.put(key, response)
                 self.run.cache.remove(key)
-                self.run.meter.unreadable(cause)
+                self.run.meter.unusable(cause, was_served=True)
 
     def __deepcopy__(self, memo: dict[int, object]) -> Self:
         return self  # copies of a program share one connection, one cache and one meter
@@ -128,11 +130,19 @@ class Model(dspy.BaseLM):
         while (other := run.in_flight.setdefault(key, mine)) is not mine:  # a duplicate waits for the first
             other.wait()
         try:
+            if key in run.turned_down:
+                raise run.turned_down[key].with_traceback(None)
             if response := cache.get(key) or run.rejected.get(key):
-                return response
-            response = self._send(request, options)
-            cache.put(key, response)
+                if key not in run.seen:
+                    run.meter.served()
+            else:
+                response = self._send(request, options)
+                cache.put(key, response)
+            run.seen.add(key)
             return response
+        except dspy.LMInvalidRequestError as error:
+            run.turned_down[key] = error
+            raise
         finally:
             del run.in_flight[key]
             mine.set()
@@ -157,12 +167,23 @@ class Model(dspy.BaseLM):
             try:
                 # Tracers see this object's calls and not the inner ones, whose errors may still quote a key.
                 with dspy.context(disable_history=True, callbacks=[]):
-                    response = self._lm(request, **({**options, "cache": False} if meter else options))
+                    response = self._lm(request, **{**options, "cache": False})
+            except ImportError:
+                raise SetupError(
+                    f"DSPy does not know the provider of {self.card.name}. Check --model, add --api-base for your own "
+                    "server, or install dspy[litellm] for further providers."
+                ) from None
             except dspy.LMError as error:
                 self._explain(error, meter)
-                if attempt == self.num_retries or not is_retryable_lm_error(error):
+                if not is_retryable_lm_error(error):
                     if meter:
-                        meter.failed(error.message)
+                        meter.unusable(error.message, was_served=False)
+                    raise
+                # A long batch must not wait out every retry on every row for a server that was never there.
+                never_reached = meter and not meter.has_succeeded and is_unreachable(error)
+                if attempt == self.num_retries or never_reached:
+                    if meter:
+                        meter.outage(error.message)
                     raise
                 sleep(min(2**attempt if error.retry_after is None else error.retry_after, LONGEST_WAIT))
                 attempt += 1

@@ -31,5 +31,5 @@ def price_of(card: ModelCard) -> Price | None:
 def spending(model: Model) -> dict[str, float | None]:
     """What a run really sent. `model_seconds` is summed over threads."""
     meter, price = model.meter, price_of(model.card)
-    cost = price and price.of(meter.paid.input_tokens, meter.paid.output_tokens)
+    cost = price.of(meter.paid.input_tokens, meter.paid.output_tokens) if price else None
     return asdict(meter.paid) | {"cost": cost, "model_seconds": round(meter.seconds, 1)}

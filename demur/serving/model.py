@@ -10,7 +10,7 @@ from mlflow.exceptions import MlflowException
 import demur
 
 
-class DecisionModel(mlflow.pyfunc.PythonModel):  # type: ignore[misc, name-defined]
+class DecisionModel(mlflow.pyfunc.PythonModel):  # type: ignore[name-defined]
     def load_context(self, context: Any) -> None:
         self.program = demur.load(
             context.artifacts["program"], os.environ.get("DEMUR_MODEL"), api_base=os.environ.get("DEMUR_API_BASE")
