@@ -44,6 +44,7 @@ def as_lines(rows):
         "\ufeff" + CLEAN,
         CLEAN.replace("\n", "\r\n"),
         CLEAN.replace("\n", "\r"),
+        CLEAN.replace(" ", "\xa0"),
         CLEAN.replace(",", ";").replace("One;", "One,"),
         CLEAN.replace(",", "\t").replace("One\t", "One,"),
         "Question\nExported on Monday, by the team\n\n" + CLEAN,
@@ -70,8 +71,9 @@ def test_every_format_gives_the_same_questions():
     book.save("data.xlsx")
     Path("data.json").write_text(json.dumps({"data": ROWS}, indent=1))
     Path("data.jsonl").write_text("\ufeff" + as_lines(ROWS) + "\n", encoding="utf-8")
+    Path("array.jsonl").write_text(json.dumps(ROWS, indent=1))
     in_memory = [pd.DataFrame(ROWS), [dspy.Example(**row) for row in ROWS], datasets.Dataset.from_list(ROWS), EXPECTED]
-    for source in ["data.parquet", "lists.csv", "data.xlsx", "data.json", "data.jsonl", *in_memory]:
+    for source in ["data.parquet", "lists.csv", "data.xlsx", "data.json", "data.jsonl", "array.jsonl", *in_memory]:
         assert load_dataset(source).questions == EXPECTED, source
 
 
@@ -130,7 +132,7 @@ def test_a_json_integer_is_a_0_based_index():
         ("d.csv", "text,label\n" + "".join(f"q{n},a{n}\n" for n in range(201)), "--free-text"),
         ("d.csv", "text,label\n" + "x" * 1_000_001 + ",a\n", "line 2: .* the limit is 1,000,000"),
         ("d.jsonl", as_lines(ROWS) + "{broken\n", "d.jsonl, line 3: not valid JSON"),
-        ("d.jsonl", "[1]\n", "line 1: expected an object"),
+        ("d.jsonl", "1\n", "line 1: expected an object"),
         ("d.jsonl", as_lines([{"question": "q", "choices": list(range(101)), "answer": 0}]), "2 to 100 choices"),
         ("d.jsonl", as_lines([{"question": "\ud83d", "answer": "a"}]), "half of a character"),
         ("d.xlsx", "text", "not a readable Excel"),
@@ -153,7 +155,7 @@ def test_limits_on_size_and_rows(data, monkeypatch):
 
 
 def test_without_choices_the_answers_are_labels():
-    text = "text,label\na,Billing\nb,billing \nc,Billing\nd,None\ne,refuse\n"
+    text = "text,label\na,Billing\nb,billing. \nc,Billing\nd,None\ne,refuse\n"
     assert [q.answer for q in read(text).questions] == ["Billing", "Billing", "Billing", "None", "refuse"]
     Path("labels.csv").write_text("Label,Description\nrefuse,Rubbish\nbilling,Money\nNone,\nspare,Unused\n")
     labels = read(text, labels="labels.csv").task.labels

@@ -1,5 +1,6 @@
 """The `demur` command."""
 
+import io
 import logging
 import sys
 import warnings
@@ -23,6 +24,8 @@ for _command in (compile.compile, ask.ask, compare.compare, gamble.gamble, expor
 
 
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a character that the terminal lacks is no reason to stop
     warnings.showwarning = lambda message, *_, **__: say(f"Warning: {message}")
     logging.getLogger("dspy.clients.lm").setLevel(logging.ERROR)  # truncated replies are counted and reported
     try:

@@ -40,17 +40,17 @@ def with_options(rows: Sequence[Row], stated: AnswerFormat | None) -> list[Quest
 
 
 def fixed_labels(rows: Sequence[Row], described: Mapping[str, str]) -> dict[str, str]:
-    """The labels with their descriptions. Spellings that differ in case or spacing are one label."""
+    """The labels with their descriptions. Spellings that differ in case, spacing or a final full stop are one label."""
     for row in rows:
         if isinstance(row.answer, list | dict):
             raise InputError(f"{row.place}: A row has one label. For several accepted answers, add --free-text.")
     spellings = Counter(" ".join(as_text(row.answer).split()) for row in rows)
-    names = {fold(name): name for name in described}
+    names = {_label_key(name): name for name in described}
     for spelling in sorted(spellings, key=lambda spelling: (-spellings[spelling], spelling)):
-        if described and fold(spelling) not in names:
-            place = next(row.place for row in rows if fold(as_text(row.answer)) == fold(spelling))
+        if described and _label_key(spelling) not in names:
+            place = next(row.place for row in rows if _label_key(as_text(row.answer)) == _label_key(spelling))
             raise InputError(f"{place}: The label {spelling!r} is not in the list of labels.")
-        names.setdefault(fold(spelling), spelling)
+        names.setdefault(_label_key(spelling), spelling)
     if not 2 <= len(names) <= MAX_LABELS:
         raise InputError(
             f"With no choices, the distinct answers are the labels: 2 to {MAX_LABELS} are needed, and there are "
@@ -60,8 +60,8 @@ def fixed_labels(rows: Sequence[Row], described: Mapping[str, str]) -> dict[str,
 
 
 def with_labels(rows: Sequence[Row], labels: Mapping[str, str]) -> list[Question]:
-    choices, by_spelling = tuple(labels), {fold(name): name for name in labels}
-    return [Question(row.question, choices, by_spelling[fold(as_text(row.answer))], row.id) for row in rows]
+    choices, by_spelling = tuple(labels), {_label_key(name): name for name in labels}
+    return [Question(row.question, choices, by_spelling[_label_key(as_text(row.answer))], row.id) for row in rows]
 
 
 def in_free_text(rows: Sequence[Row]) -> list[Question]:
@@ -75,6 +75,10 @@ def in_free_text(rows: Sequence[Row]) -> list[Question]:
             accepted.append(as_text(listed))  # "[0, 1]" may be one answer
         questions.append(Question(row.question, (), accepted[0], row.id, tuple(accepted[1:])))
     return questions
+
+
+def _label_key(spelling: str) -> str:
+    return fold(spelling).removesuffix(".")
 
 
 def _is_index(row: Row) -> bool:

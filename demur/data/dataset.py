@@ -118,4 +118,6 @@ def read_labels(labels: Labels, layout: Layout) -> dict[str, str]:
             described[named["label"]] = named.get("description", "")
         else:
             raise InputError(f"{place}: The label is empty.")
+    if not described:
+        raise InputError(f"--labels {labels} holds no labels.")
     return described

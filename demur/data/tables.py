@@ -49,7 +49,7 @@ def read_file(path: Path, layout: Layout) -> Iterator[Record]:
 def as_text(cell: object) -> str:
     """A cell as the user sees it."""
     if isinstance(cell, str):
-        return cell.replace("\r\n", "\n").replace("\r", "\n").strip()
+        return cell.replace("\r\n", "\n").replace("\r", "\n").replace("\xa0", " ").strip()
     if cell is None or cell != cell:  # pandas marks an empty cell with NaN
         return ""
     if isinstance(cell, bool):
@@ -120,7 +120,11 @@ def _under_header(rows: Rows, layout: Layout, name: str, unit: str) -> Iterator[
 def _json_lines(path: Path, layout: Layout) -> Iterator[Record]:
     with path.open(encoding=layout.encoding) as file:
         for number, line in enumerate(file, 1):
-            if text := line.strip().lstrip("\ufeff"):
+            text = line.strip().lstrip("\ufeff")
+            if number == 1 and text.startswith("["):  # one array under another name
+                yield from _json(path, layout)
+                return
+            if text:
                 yield _object(_parsed(text, path, number), f"{path}, line {number}")
 
 

@@ -50,12 +50,7 @@ def connect(
     if isinstance(model, dspy.BaseLM):
         if api_base:
             raise InputError("Give the address to the dspy.LM itself, or name the model with a string.")
-        if model.model_type == "auto" and _speaks_chat(model.model):
-            model = model.copy(model_type="chat")  # as when it is named, so that both send the same requests
-        own = model.kwargs
-        custom = bool(own.get("api_base") or own.get("base_url")) or not isinstance(model.engine, str)
-        card = _card(model.model, own.get("temperature"), own.get("max_tokens") or own.get("max_completion_tokens"))
-        return Model(model, _with_settings(replace(card, needs_address=custom), temperature, max_tokens))
+        return _wrapped(model, temperature, max_tokens)
 
     if api_base and not model:
         raise InputError("--api-base needs --model too: the name that the server knows its model by.")
@@ -148,6 +143,15 @@ def _card(name: str, temperature: float | None, max_tokens: int | None) -> Model
 def _with_settings(card: ModelCard, temperature: float | None, max_tokens: int | None) -> ModelCard:
     temperature = card.temperature if temperature is None else float(temperature)
     return replace(card, temperature=temperature, max_tokens=max_tokens or card.max_tokens)
+
+
+def _wrapped(lm: dspy.BaseLM, temperature: float | None, max_tokens: int | None) -> Model:
+    if lm.model_type == "auto" and _speaks_chat(lm.model):
+        lm = lm.copy(model_type="chat")  # as when it is named, so that both send the same requests
+    own = lm.kwargs
+    custom = bool(own.get("api_base") or own.get("base_url")) or not isinstance(lm.engine, str)
+    card = _card(lm.model, own.get("temperature"), own.get("max_tokens") or own.get("max_completion_tokens"))
+    return Model(lm, _with_settings(replace(card, needs_address=custom), temperature, max_tokens))
 
 
 def _local(card: ModelCard) -> Model:
