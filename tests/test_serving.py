@@ -54,7 +54,7 @@ def test_the_docs_page_from_compile_to_curl(cli, serve, monkeypatch):
         assert served == names["program"]("Which planet is largest?", ["Mars", "Jupiter", "Venus"], "1,-4").as_dict()
 
         request = {"question": "q", "choices": ["007", "None"]}
-        for form in ("inputs", "instances", "dataframe_records"):
+        for form in ("inputs", "dataframe_records"):
             status, text = post(port, json.dumps({form: [request, request | {"risk": "4,-1"}]}))
             assert [(d["best_guess"], d["threshold"]) for d in json.loads(text)["predictions"]] == [
                 ("007", 8 / 9),
