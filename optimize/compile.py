@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -16,25 +16,24 @@ if __name__ == "__main__":  # before the slow imports, so that --help and mistak
 
 import dspy
 
-from demur.console import say
 from demur.data.columns import Layout
 from demur.data.dataset import Labels, load_dataset
-from demur.data.split import Split, split
+from demur.data.split import split
 from demur.errors import InputError
-from demur.eval import estimate
 from demur.eval.compile_report import held_out_report, write_outputs
 from demur.eval.outputs import prepare_folder
 from demur.eval.results import Runner
 from demur.eval.tracking import tracked
 from demur.models.connect import ModelLike, connect, default_threads, for_run, reconnect
-from demur.optimize.demos import DEMOS
 from demur.optimize.dspy_optimizers import OPTIMIZERS
+from demur.optimize.finish import unseen_by
 from demur.optimize.job import DEFAULT_OPTIMIZER, Job, trial_fields
+from demur.optimize.plan import announce
 from demur.optimize.presets import Budget, preset_for
 from demur.programs import saved
 from demur.programs.program import Program, load
 from demur.progress import Ticker
-from demur.question import Matcher, Question, Task
+from demur.question import Matcher, Task
 from demur.risk import Risk, RiskLike
 from demur.serving.export import log_program
 
@@ -110,7 +109,7 @@ def compile(
     preset = preset_for(auto, embedded=embedded)
     preset = replace(preset, trials=1) if previous else preset
     rows = split(dataset, preset.rows, seed)
-    rows = _unseen(rows, previous) if previous else rows
+    rows = unseen_by(rows, previous) if previous else rows
     budget = Budget(preset, rows.sizes, embedded).within(max_calls)
     rows = rows.cut(budget.rows)
 
@@ -120,7 +119,7 @@ def compile(
     reasons = not embedded if reasoning is None else reasoning
     chain = previous.chain if previous else None
     job = Job(dataset, rows, stakes, runner, budget, auto, seed, reasons, optimizer, demos, storage, chain, parts)
-    plan = _announce(job, max_calls)
+    plan = announce(job, max_calls)
     if dry_run:
         return Compiled(None, plan)
     return _run(job, plan, prepare_folder(out), previous, trace)
@@ -150,45 +149,6 @@ def _run(job: Job, plan: dict[str, Any], out: Path, previous: Program | None, tr
         if not job.parts:  # the user's own modules are code, which a saved program never holds
             log_program(program, tracker.run_id)
     return Compiled(program, report)
-
-
-def _announce(job: Job, max_calls: int | None) -> dict[str, Any]:
-    """Say what will be used and spent, before any call."""
-    rows, dataset = job.split, job.dataset
-    total = len(dataset.questions) + len(dataset.held_out or ())
-    kind = f", {len(dataset.task.labels)} labels" if dataset.task.labels else ""
-    say(f"Data: {dataset.name}, {total:,} rows{kind} ({dataset.read_from}).")
-    say(
-        f"--auto {job.auto} uses {len(rows.train)} rows for demonstrations, {len(rows.validation)} for validation "
-        f"and {len(rows.test)} for the test, in {job.budget.preset.trials} trials on {job.runner.model.card.name}."
-    )
-    if rows.overlap:
-        say(f"{rows.overlap} rows were left out, so that no test question is one that the program is fitted on.")
-    most = job.budget.most if job.optimizer == DEFAULT_OPTIMIZER else None
-    likely = job.budget.likely() * (1 if most else 2)
-    most = min((limit for limit in (most, max_calls) if limit), default=None)
-    planned = estimate.estimate(
-        job.runner.model.card,
-        min(likely, most or likely),
-        rows.validation,
-        dataset.task,
-        demos=DEMOS / 2 if job.demos else 0,
-        reasoned_share=0.4 if job.reasoning else 0,
-    ) | {"most_calls": most}
-    say(estimate.describe(planned))
-    return job.settings | {"split": asdict(rows.sizes), "left_out": rows.overlap, "estimate": planned}
-
-
-def _unseen(rows: Split, previous: Program) -> Split:
-    """Never test on what the old program was fitted on, nor calibrate on its own demonstrations."""
-    task = previous.chain.task
-    demos = (demo for step in previous.chain.predictors() for demo in step.demos)
-    shown = {task.digest(Question(demo["question"], demo.get("choices", ()))) for demo in demos}
-    test = [row for row in rows.test if task.digest(row) not in previous.fitted_on]
-    validation = [row for row in rows.validation if task.digest(row) not in shown]
-    if not test or not validation:
-        raise InputError("The program was fitted on all of these test questions. Use its first --seed, or new data.")
-    return Split([], validation, test, rows.overlap + len(rows.test) - len(test))
 
 
 def _check_choices(

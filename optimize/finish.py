@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 
 import dspy
 
+from demur.data.split import Split
 from demur.errors import InputError, OutOfCalls
 from demur.eval.results import Runner
 from demur.models.model import TOP_TOKENS
@@ -13,6 +14,7 @@ from demur.optimize.search import Found, Trial
 from demur.programs.chain import Chain
 from demur.programs.confidence import TokenProbability
 from demur.programs.expected_value import ExactExpectedValue
+from demur.programs.program import Program
 from demur.question import Question
 
 
@@ -48,6 +50,18 @@ def refit(chain: Chain, validation: Sequence[Question], runner: Runner, *, has_l
         chain.answer.step.config = {}
     assessment, fitted = assess(chain, validation, runner)
     return Found(fitted, None, [Trial(0, {"chain": "refitted"}, assessment)], 0)
+
+
+def unseen_by(rows: Split, previous: Program) -> Split:
+    """Never test on what the old program was fitted on, nor calibrate on its own demonstrations."""
+    task = previous.chain.task
+    demos = (demo for step in previous.chain.predictors() for demo in step.demos)
+    shown = {task.digest(Question(demo["question"], demo.get("choices", ()))) for demo in demos}
+    test = [row for row in rows.test if task.digest(row) not in previous.fitted_on]
+    validation = [row for row in rows.validation if task.digest(row) not in shown]
+    if not test or not validation:
+        raise InputError("The program was fitted on all of these test questions. Use its first --seed, or new data.")
+    return Split([], validation, test, rows.overlap + len(rows.test) - len(test))
 
 
 def _with(chain: Chain, skills: Mapping[str, dspy.Module]) -> Chain:

@@ -16,7 +16,8 @@ from demur.models import weights
 from demur.models.cache import ReplyCache
 from demur.models.embedded import engine_for
 from demur.models.meter import Meter
-from demur.models.model import Model, ModelCard, Run, address_in_environment
+from demur.models.model import Model, ModelCard, address_in_environment
+from demur.models.run import Run
 
 ModelLike: TypeAlias = str | os.PathLike[str] | dspy.BaseLM | None
 

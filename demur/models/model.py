@@ -2,8 +2,8 @@
 
 import hashlib
 import os
-import threading
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, replace
+from functools import partial
 from time import monotonic, sleep
 from typing import Any, Self
 
@@ -14,9 +14,9 @@ from dspy.utils.callback import with_callbacks
 from dspy.utils.exceptions import is_retryable_lm_error
 
 from demur.errors import ModelError, SetupError
-from demur.models.cache import ReplyCache
 from demur.models.failures import cause_of, is_unreachable, remedy
 from demur.models.meter import Meter, itemise
+from demur.models.run import Run
 
 TOP_TOKENS = 10
 LONGEST_WAIT = 300
@@ -33,20 +33,6 @@ class ModelCard:
     max_tokens: int | None = None
 
 
-@dataclass
-class Run:
-    """What a compile or an experiment shares among its calls. An application has none of it."""
-
-    meter: Meter
-    cache: ReplyCache | None
-    rejected: ReplyCache = field(default_factory=ReplyCache)  # unreadable replies, kept for this run only
-    turned_down: dict[str, dspy.LMError] = field(default_factory=dict)  # requests that the server will not take
-    seen: set[str] = field(default_factory=set)
-    in_flight: dict[str, threading.Event] = field(default_factory=dict)
-    first_call: threading.Lock = field(default_factory=threading.Lock)
-    has_tried: bool = False
-
-
 def address_in_environment(name: str) -> str | None:
     """DSPy sends a provider's calls to the address in a variable such as OPENAI_BASE_URL, if one is set."""
     provider = name.partition("/")[0].upper()
@@ -59,7 +45,7 @@ class Model(dspy.BaseLM):
         self.kwargs = generation_options(lm, {"temperature": card.temperature, "max_tokens": card.max_tokens})
         self.card = card
         self.key_variable = key_variable
-        self.run: Run | None = None
+        self.run: Run | None = None  # an application has none
         self._lm = lm.copy(num_retries=0)  # retries happen here, where the meter sees them
         from_environment = address_in_environment(lm.model)
         self._address = lm.kwargs.get("api_base") or lm.kwargs.get("base_url") or from_environment
@@ -73,6 +59,7 @@ class Model(dspy.BaseLM):
 
     @property
     def meter(self) -> Meter:
+        """Outside a run, a fresh one that is thrown away: an application keeps no count and never stops."""
         return self.run.meter if self.run else Meter()
 
     @property
@@ -95,21 +82,15 @@ class Model(dspy.BaseLM):
         if isinstance(prompt, str):  # as DSPy's optimizers ask for new instructions
             return [self(build_request(self, prompt, options)).text]
         request = self._as_sent(prompt)
-        if self.run and self.run.cache:
-            response = self._cached(request, self.run, self.run.cache, options)
-        else:
-            response = self._send(request, options)
+        send = partial(self._send, request, options)
+        response = self.run.reply(self._key(request, options), send) if self.run else send()
         itemise(response.usage)
         return response
 
     def reject(self, request: Request, cause: str) -> None:
-        """Keep an unreadable reply for this run only: a server may do better next time. Local weights will not."""
-        if self.run and self.run.cache and not self.prefills:
-            key = self._key(self._as_sent(request), {})
-            if response := self.run.cache.get(key):
-                self.run.rejected.put(key, response)
-                self.run.cache.remove(key)
-                self.run.meter.unusable(cause, was_served=True)
+        """Note that the reply to this request was unreadable. Local weights would only write it again, so it stays."""
+        if self.run and not self.prefills:
+            self.run.reject(self._key(request, {}), cause)
 
     def __deepcopy__(self, memo: dict[int, object]) -> Self:
         return self  # copies of a program share one connection, one cache and one meter
@@ -125,81 +106,46 @@ class Model(dspy.BaseLM):
         turns = [(message.role, message.text) for message in request.messages]
         return hashlib.sha256(ascii((source, sample, settings, request.system, turns)).encode()).hexdigest()
 
-    def _cached(self, request: Request, run: Run, cache: ReplyCache, options: dict[str, Any]) -> Response:
-        key, mine = self._key(request, options), threading.Event()
-        while (other := run.in_flight.setdefault(key, mine)) is not mine:  # a duplicate waits for the first
-            other.wait()
-        try:
-            if key in run.turned_down:
-                raise run.turned_down[key].with_traceback(None)
-            if response := cache.get(key) or run.rejected.get(key):
-                if key not in run.seen:
-                    run.meter.served()
-            else:
-                response = self._send(request, options)
-                cache.put(key, response)
-            run.seen.add(key)
-            return response
-        except dspy.LMInvalidRequestError as error:
-            run.turned_down[key] = error
-            raise
-        finally:
-            del run.in_flight[key]
-            mine.set()
-
     def _send(self, request: Request, options: dict[str, Any]) -> Response:
-        if self.run and not self.run.has_tried:
-            with self.run.first_call:  # made alone, so that a wrong key or address costs one call and not one a thread
-                if not self.run.has_tried:
-                    try:
-                        return self._retrying(request, options)
-                    finally:
-                        self.run.has_tried = True
-        return self._retrying(request, options)
-
-    def _retrying(self, request: Request, options: dict[str, Any]) -> Response:
-        meter = self.run.meter if self.run else None
-        attempt = 0
+        meter, attempt = self.meter, 0
         while True:
-            if meter:
-                meter.admit()
-            started = monotonic()
             try:
-                # Tracers see this object's calls and not the inner ones, whose errors may still quote a key.
-                with dspy.context(disable_history=True, callbacks=[]):
-                    response = self._lm(request, **{**options, "cache": False})
-            except ImportError:
-                raise SetupError(
-                    f"DSPy does not know the provider of {self.card.name}. Check --model, add --api-base for your own "
-                    "server, or install dspy[litellm] for further providers."
-                ) from None
+                return self._send_once(request, options, meter)
             except dspy.LMError as error:
-                self._explain(error, meter)
+                self._explain(error)
                 if not is_retryable_lm_error(error):
-                    if meter:
-                        meter.unusable(error.message, was_served=False)
+                    meter.unusable(error.message, was_served=False)
                     raise
                 # A long batch must not wait out every retry on every row for a server that was never there.
-                never_reached = meter and not meter.has_succeeded and is_unreachable(error)
-                if attempt == self.num_retries or never_reached:
-                    if meter:
-                        meter.outage(error.message)
+                if attempt == self.num_retries or (self.run and not meter.has_succeeded and is_unreachable(error)):
+                    meter.outage(error.message)
                     raise
                 sleep(min(2**attempt if error.retry_after is None else error.retry_after, LONGEST_WAIT))
                 attempt += 1
-            else:
-                if meter:
-                    meter.succeeded(response.usage, monotonic() - started)
-                return response
 
-    def _explain(self, error: dspy.LMError, meter: Meter | None) -> None:
+    def _send_once(self, request: Request, options: dict[str, Any], meter: Meter) -> Response:
+        meter.admit()
+        started = monotonic()
+        try:
+            # Tracers see this object's calls and not the inner ones, whose errors may still quote a key.
+            with dspy.context(disable_history=True, callbacks=[]):
+                response = self._lm(request, **{**options, "cache": False})
+        except ImportError:
+            raise SetupError(
+                f"DSPy does not know the provider of {self.card.name}. Check --model, add --api-base for your own "
+                "server, or install dspy[litellm] for further providers."
+            ) from None
+        meter.succeeded(response.usage, monotonic() - started)
+        return response
+
+    def _explain(self, error: dspy.LMError) -> None:
         """Reword the error in place. In a run, stop at one that every further call would repeat."""
         if isinstance(error.__cause__, ModelError):  # the embedded engine could not start
             raise error.__cause__
         cause = cause_of(error, self._lm.kwargs.get("api_key"))
-        may_be_outage = not meter or meter.has_succeeded or meter.endures_outages
+        may_be_outage = not self.run or self.meter.has_succeeded or self.meter.endures_outages
         advice = remedy(error, self.card.name, self.key_variable, may_be_outage=may_be_outage)
         error.message = f"{advice} ({cause})" if advice else cause
         error.args, error.__cause__, error.__suppress_context__ = (error.message,), None, True
-        if advice and meter:
-            meter.stop(SetupError(error.message))
+        if advice and self.run:
+            self.meter.stop(SetupError(error.message))
