@@ -71,7 +71,7 @@ def write_outputs(
         "reliability": plots.reliability_curves(results, caption),
         "S_by_threshold": plots.score_by_threshold(results, risk, caption),
     }
-    title = f"demur: {report['model']} on {report['data']} at risk {report['risk']}"
+    title = f"demur: {report['model']} on {report['test_data'] or report['data']} at risk {report['risk']}"
     predictions = ([name, *result.as_row()] for name, found in results.items() for result in found)
     texts = {
         "program.json": as_json(program.dump_state()),

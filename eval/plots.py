@@ -31,6 +31,7 @@ COLOURS = {
     "chain-sees-reasoning": "#cc79a7",
 }
 GUIDE: dict[str, Any] = {"color": "#333333", "linestyle": ":", "linewidth": 1.2}
+CLEAR = {"facecolor": "white", "edgecolor": "none", "pad": 0.3}
 STYLE: Any = {"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False, "font.size": 9.5}
 
 
@@ -41,7 +42,9 @@ def score_by_method(by_risk: Mapping[Risk, Mapping[str, Fields]], caption: str =
                 axes.plot(fields["interval"], [row, row], color=_colour(name), linewidth=2)
                 axes.plot(headline(fields), row, "o", color=_colour(name))
                 label = f"{headline(fields):z.2f}"
-                axes.annotate(label, (headline(fields), row), (0, 6), textcoords="offset points", ha="center")
+                axes.annotate(
+                    label, (headline(fields), row), (0, 6), textcoords="offset points", ha="center", bbox=CLEAR
+                )
             axes.axvline(risk.refuse / risk.unit, **GUIDE)
             axes.set_yticks(range(len(methods)), list(methods))
             axes.set_ylim(len(methods) - 0.5, -0.7)
@@ -55,7 +58,8 @@ def reliability_curves(results: Results, caption: str = "") -> bytes:
         for name, found in results.items():
             if bins := reliability(found):
                 stated, real, counts = np.array(bins).T
-                axes.plot(stated, real, color=_colour(name), linewidth=1, label=name)
+                joined = counts >= 5  # a line through a dot of one question would look like a finding
+                axes.plot(stated[joined], real[joined], color=_colour(name), linewidth=1, label=name)
                 axes.scatter(stated, real, 8 + 160 * counts / counts.sum(), _colour(name), alpha=0.7, clip_on=False)
         axes.set(xlabel="Confidence (larger dots hold more questions)", ylabel="Share right", xlim=(0, 1), ylim=(0, 1))
         _percentages(axes, "x", "y")

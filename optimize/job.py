@@ -48,6 +48,7 @@ class Job:
             "risk": str(self.risk),
             "model": self.runner.model.card.name,
             "data": self.dataset.name,
+            "test_data": self.dataset.test_name,
             "data_fingerprint": self.dataset.fingerprint,
             "seed": self.seed,
             "auto": self.auto,
@@ -60,7 +61,7 @@ class Job:
     def study_name(self) -> str:
         """Workers join one study exactly when they are doing the same job, wherever each keeps its files."""
         card = self.runner.model.card
-        job = self.settings | {"data": None, "model": card.weights or card.name}
+        job = self.settings | {"data": None, "test_data": None, "model": card.weights or card.name}
         identity = (job, self.dataset.task, self.split.sizes, card.temperature, card.max_tokens, sorted(self.parts))
         own_code = [_source(code) for code in (self.runner.match, *map(type, self.parts.values())) if code]
         return "demur-" + hashlib.sha256(ascii((identity, own_code)).encode()).hexdigest()[:12]

@@ -36,9 +36,9 @@ class ExactExpectedValue(dspy.Module):
         answering = risk.favours_answering(belief.probability)
         chance, needed = _told_apart(belief.probability, risk.threshold)
         if answering:
-            reason = f"The answer has a {chance} chance of being right, and answering pays above {needed}."
+            reason = f"The answer is {chance} likely to be right, and answering pays above {needed}."
         else:
-            reason = f"The best guess has a {chance} chance of being right, and answering pays only above {needed}."
+            reason = f"The best guess is {chance} likely to be right, and answering pays only above {needed}."
         return Decision.of(answering, reason, risk, guess, belief)
 
 

@@ -29,6 +29,7 @@ class Dataset:
     questions: list[Question]
     held_out: list[Question] | None = None  # an evaluation split that came with the data
     read_from: str = ""  # the columns used, in words
+    test_name: str | None = None
 
     @property
     def fingerprint(self) -> str:
@@ -78,9 +79,10 @@ def load_dataset(
     else:
         task = replace(task, labels=answers.fixed_labels(list(chain(*parts)), read_labels(labels, layout)))
         questions = [answers.with_labels(rows, task.labels) for rows in parts]
+    test_name = None if test_data is None else name_of(test_data)
     columns = parts[0][0].columns
     read_from = f"questions from {columns.question!r}, answers from {columns.answer!r}"
-    return Dataset(name_of(data), task, questions[0], questions[1] if evaluation else None, read_from)
+    return Dataset(name_of(data), task, questions[0], questions[1] if evaluation else None, read_from, test_name)
 
 
 def _rows(records: Iterable[Record], name: str, layout: Layout) -> list[Row]:
