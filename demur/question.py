@@ -46,6 +46,11 @@ class Task:
     labels: Mapping[str, str] = field(default_factory=dict)  # name to description, which may be empty
     free_text: bool = False
 
+    @property
+    def answers_by_name(self) -> bool:
+        """Models pick a label far better by its name than by its letter, unless the names could pass for letters."""
+        return bool(self.labels) and not any(len(name) == 1 or name.isdigit() for name in self.labels)
+
     def digest(self, question: Question) -> str:
         """Equal for duplicates, whatever their case, spacing or order of options. Saved programs store these."""
         options = () if self.labels else sorted(map(fold, question.choices))

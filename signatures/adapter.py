@@ -1,5 +1,6 @@
 """The one adapter: it writes plain prompts and reads replies that end in labelled lines."""
 
+import json
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -41,8 +42,8 @@ class LabelledLines(dspy.Adapter):
         # A slow local model writes only the values: each label is written for it, in turn.
         outputs: dict[str, Any] = {}
         for name in names:
-            opening = f"{prompts.reply_text(signature, outputs, choices)}\n{name.upper()}:".lstrip()
-            prefilled = _prefilled(request, opening, _grammar(signature, name, choices))
+            opening = f"{prompts.reply_text(signature, outputs, self.task, choices)}\n{name.upper()}:".lstrip()
+            prefilled = _prefilled(request, opening, _grammar(signature, name, self.task, choices), self.task)
             outputs |= self._ask(lm, prefilled, signature, [name], choices)
         return [outputs]
 
@@ -52,7 +53,7 @@ class LabelledLines(dspy.Adapter):
             shown = {name: demo[name] for name in signature.input_fields if name in demo}
             choices = shown["choices"] = demo.get("choices") or list(self.task.labels)
             messages.append(Message.user(prompts.user_text(shown, self.task)))
-            messages.append(Message.assistant(prompts.reply_text(signature, demo, choices)))
+            messages.append(Message.assistant(prompts.reply_text(signature, demo, self.task, choices)))
         messages.append(Message.user(prompts.user_text(inputs, self.task)))
         return Prompt(system=prompts.system_text(signature, self.task, inputs.get("choices") or []), messages=messages)
 
@@ -81,22 +82,27 @@ def usable_demos(signature: Signature, demos: Sequence[Mapping[str, Any]]) -> li
     return [demo for demo in demos if all(name in demo for name in needed)]
 
 
-def _prefilled(request: Request, opening: str, grammar: str | None) -> Request:
+def _prefilled(request: Request, opening: str, grammar: str | None, task: Task) -> Request:
     if grammar:
-        config = replace(request.config, max_tokens=16, extensions={"grammar": f'root ::= " " ({grammar})'})
+        config = replace(
+            request.config, max_tokens=128 if task.labels else 16, extensions={"grammar": f'root ::= " " ({grammar})'}
+        )
     else:
         config = replace(request.config, max_tokens=48, stop=("\n",))
     return replace(request, messages=(*request.messages, Message.assistant(opening)), config=config)
 
 
-def _grammar(signature: Signature, name: str, choices: Sequence[str]) -> str | None:
+def _grammar(signature: Signature, name: str, task: Task, choices: Sequence[str]) -> str | None:
     """The values that a label may take, in llama.cpp's notation. Small models otherwise write `CHOICE: B`."""
     if name == "confidence":
         return '("100" | [1-9]? [0-9]) "%"'
     if name != "answer":
         return '"Y" | "N" | "Yes" | "No"'
-    refusal = [replies.refusal_word(choices)] if prompts.may_refuse(signature) else []
-    return " | ".join(f'"{value}"' for value in (*option_keys(len(choices)), *refusal)) if choices else None
+    answers = [*choices, None] if prompts.may_refuse(signature) else choices
+    # By position: two options with one text must each keep their own letter.
+    keys = [] if task.answers_by_name else option_keys(len(choices))
+    values = dict.fromkeys([*keys, *(prompts.written(answer, task, choices) for answer in answers)])
+    return " | ".join(json.dumps(value, ensure_ascii=False) for value in values) if choices else None
 
 
 def _read(response: Response, signature: Signature, names: Sequence[str], choices: Sequence[str]) -> dict[str, Any]:

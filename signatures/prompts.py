@@ -33,7 +33,7 @@ def system_text(signature: type[dspy.Signature], task: Task, choices: Sequence[s
     if task.labels:
         described = [f"{name}: {meaning}" if meaning else name for name, meaning in task.labels.items()]
         parts.append("The options are always these:\n" + _listed(described))
-    lines = [f"{name.upper()}: {_placeholder(signature, name, choices)}" for name in output_labels(signature)]
+    lines = [f"{name.upper()}: {_placeholder(signature, name, task, choices)}" for name in output_labels(signature)]
     these = "this line" if len(lines) == 1 else "these lines"
     ask = (
         f"Reason step by step, then end with {these}" if "reasoning" in signature.fields else f"Reply with only {these}"
@@ -62,33 +62,34 @@ def user_text(inputs: Mapping[str, Any], task: Task) -> str:
     return _defused("\n".join(lines))
 
 
-def reply_text(signature: type[dspy.Signature], outputs: Mapping[str, Any], choices: Sequence[str]) -> str:
+def reply_text(signature: type[dspy.Signature], outputs: Mapping[str, Any], task: Task, choices: Sequence[str]) -> str:
     """A reply as the model should write it: for demonstrations, and to prefill the lines already given."""
     lines = [outputs["reasoning"]] if "reasoning" in signature.fields and outputs.get("reasoning") else []
     for name in output_labels(signature):
         if name in outputs:
-            lines.append(f"{name.upper()}: {_written(outputs[name], choices)}")
+            lines.append(f"{name.upper()}: {written(outputs[name], task, choices)}")
     return _defused("\n".join(lines))
 
 
-def _written(value: str | bool | float | None, choices: Sequence[str]) -> str:
+def written(value: str | bool | float | None, task: Task, choices: Sequence[str]) -> str:
     if value is None:
         return refusal_word(choices)
     if isinstance(value, bool):
         return "Y" if value else "N"
     if isinstance(value, str):
-        return _key(value, choices) if choices else _one_line(value)
+        return _key(value, choices) if choices and not task.answers_by_name else _one_line(value)
     return _percent(value)
 
 
-def _placeholder(signature: type[dspy.Signature], name: str, choices: Sequence[str]) -> str:
+def _placeholder(signature: type[dspy.Signature], name: str, task: Task, choices: Sequence[str]) -> str:
     if (own := str(signature.fields[name].json_schema_extra["desc"])).startswith("<"):
         return own
     if name == "confidence":
         return "<a percentage from 0% to 100%>"
     if name == "choice":
         return "<Y to submit, or N to hold back>"
-    kind = "a short answer" if not choices else f"the option's {'letter' if len(choices) <= 26 else 'number'}"
+    key = "name" if task.answers_by_name else "letter" if len(choices) <= 26 else "number"
+    kind = f"the option's {key}" if choices else "a short answer"
     return f"<{kind}, or {refusal_word(choices)}>" if may_refuse(signature) else f"<{kind}>"
 
 

@@ -139,7 +139,10 @@ def _option(value: str, choices: Sequence[str], *, whole_reply: bool = False) ->
     if found and option is not None and not found["rest"].strip(" ."):
         return Reading(option, found["key"])
     if len(named := _named(value, choices)) == 1:
-        return Reading(named.pop(), plain.rstrip("."))
+        return Reading(named.pop(), value.strip(" *`.\"'"))
+    name = value.partition(":")[0].strip(" *`")  # of a label that was echoed with its description
+    if name.upper() not in by_key and len(named := _named(name, choices)) == 1:
+        return Reading(named.pop(), name)
     if _DECLINES.match(plain):
         return Reading(None)
     if not found or option is None:

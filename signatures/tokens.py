@@ -1,6 +1,7 @@
 """How probable the model found its answer, and the other options, from token log-probabilities."""
 
 import math
+from collections import defaultdict
 from collections.abc import Sequence
 from itertools import accumulate
 
@@ -18,28 +19,30 @@ def option_probabilities(tokens: Sequence[TokenLogprob], reading: Reading, choic
     if reading.text is None or not span:
         return {}
     by_key = dict(zip(option_keys(len(choices)), choices, strict=True))
-    probabilities: dict[str, float] = {}
+    keyed = reading.written.upper() in by_key
+    spellings = by_key if keyed else {choice.casefold(): choice for choice in choices}
+
+    def begun_by(text: str) -> set[str]:
+        """The options whose spelling could start like this."""
+        start = text.strip(_AROUND_A_KEY) if keyed else text.strip(_AROUND_A_KEY).casefold()
+        return {option for spelling, option in spellings.items() if start and spelling.startswith(start)}
+
+    probabilities: dict[str, float] = defaultdict(float)
     reach, prefix = 1.0, ""  # the probability of the tokens so far, and their text
     for token in tokens[span.start : span.stop]:
         for other in token.top:
-            key = (prefix + other.token).strip(_AROUND_A_KEY)
-            # Where each digit is a token, "2" may be the start of "27", so its mass belongs to no one option.
-            unfinished = len(token.token.strip()) == 1 and f"{key}0" in by_key
-            if other.token != token.token and key in by_key and not unfinished:
-                option = by_key[key]
-                probabilities[option] = probabilities.get(option, 0.0) + reach * math.exp(other.logprob)
+            # "2" may be the start of "27", and "card" of two labels: such mass belongs to no one option.
+            if other.token != token.token and len(options := begun_by(prefix + other.token)) == 1:
+                probabilities[options.pop()] += reach * math.exp(other.logprob)
         reach *= math.exp(token.logprob)
         prefix += token.token
 
     # A whole answer includes stopping there: "1" must not take the mass of "12", nor "card" that of "card lost".
-    for other in tokens[span.stop].top if span.stop < len(tokens) else ():
-        longer = (prefix + other.token).strip(_AROUND_A_KEY).casefold()
-        if longer != prefix.strip(_AROUND_A_KEY).casefold() and other.token != tokens[span.stop].token:
-            names = by_key if reading.written.upper() in by_key else {choice: choice for choice in choices}
-            if any(name.casefold().startswith(longer) for name in names):
-                reach *= 1 - min(math.exp(other.logprob), 1.0)
-    probabilities[reading.text] = min(probabilities.get(reading.text, 0.0) + reach, 1.0)
-    return probabilities
+    following = tokens[span.stop].top if span.stop < len(tokens) else ()
+    going_on = [other for other in following if other.token.strip(_AROUND_A_KEY) and begun_by(prefix + other.token)]
+    reach *= max(1 - sum(math.exp(other.logprob) for other in going_on), 0)
+    probabilities[reading.text] = min(probabilities[reading.text] + reach, 1.0)
+    return dict(probabilities)
 
 
 def _span(tokens: Sequence[TokenLogprob], written: str) -> range:

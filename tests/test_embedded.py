@@ -42,8 +42,9 @@ def test_a_real_compile_then_ask(cli, gguf):
     assert {decision["answer"], decision["runners_up"][0]["answer"]} == {"Apple", "Nail"}
 
 
-def test_numbered_labels_have_probabilities(gguf):
-    task = demur.Task(labels=dict.fromkeys((f"t{n}" for n in range(30)), ""))
+@pytest.mark.parametrize("labels", [['café "bills"', "a\\b team"], [str(n) for n in range(100, 130)]])
+def test_named_and_numbered_labels_have_probabilities(gguf, labels):
+    task = demur.Task(labels=dict.fromkeys(labels, ""))
     assert gives_logprobs(Runner(connect(gguf)), task, [demur.Question("Help", tuple(task.labels))])
 
 

@@ -33,6 +33,7 @@ def answer(reply, choices=CITIES):
         "ANSWER: Option C",
         "ANSWER: C because it is the capital",
         "ANSWER: lisbon.",
+        "ANSWER: Lisbon: a capital",
         "So the answer is (C).",
         "The answer is Lisbon.",
         "Answer: let us think. So the answer is C.",
@@ -158,8 +159,10 @@ def test_token_probability_is_that_of_the_final_answer_in_any_spelling():
 
 
 def test_a_label_of_several_tokens_gets_the_probability_of_the_whole():
-    tokens = [token("ANSWER:", 1), token(" card", 0.9), token(" lost", 0.5)]
-    assert probabilities(tokens, ["card lost", "card declined"]) == pytest.approx({"card lost": 0.45})
+    tokens = [token("ANSWER:", 1), token(" card", 0.9, **{" Ref": 0.1}), token(" lost", 0.5, **{" decl": 0.4})]
+    assert probabilities(tokens, ["card lost", "card declined", "refund"]) == pytest.approx(
+        {"card lost": 0.45, "card declined": 0.36, "refund": 0.1}
+    )
 
 
 def test_a_number_does_not_take_the_mass_of_longer_ones():
