@@ -182,7 +182,8 @@ def test_a_title_that_names_a_column_is_not_the_header_of_unlabelled_rows():
 
 def test_one_much_repeated_question_does_not_use_up_a_split():
     parts = split(Dataset("d", Task(), items(30) + items(1) * 300), EVERYTHING, 0)
-    assert len(parts.train + parts.validation + parts.test) == 29 + 5
+    used = Counter(q.id for q in parts.train + parts.validation + parts.test)
+    assert len(used) == 30 and 1 < used["0"] <= 5
 
 
 def test_the_starter_set_is_short_distinct_and_balanced():

@@ -10,7 +10,7 @@ from demur.models.connect import connect
 from demur.optimize.dspy_optimizers import OPTIMIZERS, tune
 from demur.programs.baselines import hand_written_chain
 
-from scripted import Rational, Student, item, items, scripted
+from scripted import Student, item, items, scripted
 
 HINT = "Mind the last digit."
 
@@ -67,7 +67,7 @@ def test_no_optimizer_prefers_a_crashed_candidate(name, monkeypatch):
 
 
 def test_learnt_instructions_survive_saving():
-    class NeedsTheHint(Rational):
+    class NeedsTheHint(Student):
         def knows(self, call):
             return HINT in call.system or call.n % 10 < 3
 
