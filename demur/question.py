@@ -48,7 +48,7 @@ class Task:
 
     @property
     def answers_by_name(self) -> bool:
-        """Models pick a label far better by its name than by its letter, unless the names could pass for letters."""
+        """A name needs no looking up in a long list, so it is asked for unless the names could pass for keys."""
         return bool(self.labels) and not any(len(name) == 1 or name.isdigit() for name in self.labels)
 
     def digest(self, question: Question) -> str:
