@@ -9,6 +9,8 @@ from typing import TypeAlias
 from urllib.parse import urlsplit
 
 import dspy
+from dspy.clients.engines.lm15_engine import LM15Engine, timeouts_for
+from dspy.lm15 import RouterConfig
 
 from demur.errors import InputError
 from demur.files import cache_folder
@@ -175,8 +177,12 @@ def _on_server(card: ModelCard, api_base: str, timeout: float) -> Model:
     # DSPy's vLLM route sends `max_tokens`, which every server knows; Ollama ignores OpenAI's newer name for it.
     route = "openai" if _OPENAI_THINKER.search(card.name) else "hosted_vllm"
     name = card.name if _SERVER_PREFIX.match(card.name) else f"{route}/{card.name}"
-    lm = dspy.LM(name, "chat", api_base=api_base.rstrip("/"), api_key=key, timeout=timeout, cache=False)
-    return Model(lm, replace(card, needs_address=True), key_variable="DEMUR_API_KEY or OPENAI_API_KEY")
+    # Through DSPy's own routing, every call would search its whole price list for this model, at thrice the CPU time.
+    provider = LM15Engine(model_type="chat").resolve(name).provider
+    url = api_base.rstrip("/")
+    config = RouterConfig(api_keys={provider: key}, base_urls={provider: url}, timeouts=timeouts_for(timeout))
+    lm = dspy.LM(name, "chat", engine=LM15Engine(config, model_type="chat"), cache=False)
+    return Model(lm, replace(card, needs_address=True), address=url, key_variable="DEMUR_API_KEY or OPENAI_API_KEY")
 
 
 def _hosted(card: ModelCard, timeout: float) -> Model:

@@ -12,8 +12,9 @@ _KEY_SHAPED = re.compile(r"\b(?:sk-|AIza)[\w*-]{6,}|(?<=://)[^/@\s]+(?=@)|(?<=[?
 def redacted(text: str, *secrets: object) -> str:
     """Servers echo a wrong key back in their errors, and addresses can carry passwords."""
     known = [value for name, value in os.environ.items() if _SECRET_NAME.search(name) and len(value) >= 8]
+    known += [os.environ.get(name, "") for name in ("DEMUR_API_KEY", "OPENAI_API_KEY")]  # a server's may be short
     for secret in (*known, *secrets):
-        if isinstance(secret, str) and secret:
+        if isinstance(secret, str) and len(secret) > 3:
             text = text.replace(secret, "[hidden]")
     return _KEY_SHAPED.sub("[hidden]", text)
 

@@ -40,15 +40,17 @@ def address_in_environment(name: str) -> str | None:
 
 
 class Model(dspy.BaseLM):
-    def __init__(self, lm: dspy.BaseLM, card: ModelCard, *, key_variable: str = "the provider's key") -> None:
+    def __init__(
+        self, lm: dspy.BaseLM, card: ModelCard, *, address: str | None = None, key_variable: str = "the provider's key"
+    ) -> None:
         super().__init__(lm.model, cache=False, num_retries=lm.num_retries)
         self.kwargs = generation_options(lm, {"temperature": card.temperature, "max_tokens": card.max_tokens})
         self.card = card
         self.key_variable = key_variable
         self.run: Run | None = None  # an application has none
         self._lm = lm.copy(num_retries=0)  # retries happen here, where the meter sees them
-        from_environment = address_in_environment(lm.model)
-        self._address = lm.kwargs.get("api_base") or lm.kwargs.get("base_url") or from_environment
+        from_environment = address_in_environment(lm.model) if isinstance(lm.engine, str) else None
+        self._address = address or lm.kwargs.get("api_base") or lm.kwargs.get("base_url") or from_environment
         if from_environment:
             self.card = replace(card, needs_address=True)
 
@@ -64,7 +66,7 @@ class Model(dspy.BaseLM):
 
     @property
     def is_identifiable(self) -> bool:
-        return self.prefills or isinstance(self._lm.engine, str)
+        return self.prefills or bool(self._address) or isinstance(self._lm.engine, str)
 
     def without_run(self) -> Self:
         model: Self = self.copy()
