@@ -123,7 +123,8 @@ def _run(grids: Sequence[Grid], judge: Model | None, out: Path, seed: int, cap: 
         lm.meter.max_calls = cap and cap - sum(other.meter.paid.calls for other in lms if other is not lm)
 
     settings = {"seed": seed, "judge": judge and judge.card.name}
-    with tracked("compare", "compare", settings, trace=trace) as tracker:
+    title = "compare " + ", ".join(dict.fromkeys(Path(grid.dataset.name).name for grid in grids))
+    with tracked(title, "compare", settings, trace=trace) as tracker:
         with grids[0].runner.ticker as ticker:
             for index, grid in enumerate(grids):
                 ticker.stage("{model} on {data}".format(**grid.names), remaining=sum(g.calls for g in grids[index:]))
@@ -142,6 +143,7 @@ def _run(grids: Sequence[Grid], judge: Model | None, out: Path, seed: int, cap: 
             params = {name: row[name] for name in ("model", "data", "method", "wording", "risk", "reasoning")}
             name = f"{row['method']} {row['risk']}" + (f" wording {row['wording']}" if row["wording"] else "")
             metrics = {key: value for key, value in row.items() if key not in params}
+            params["wording"] = row["wording"] or "own"  # left empty, MLflow would plot it as 1.01
             tracker.child(name, "cell", params | settings | {"data_fingerprint": fingerprints[row["data"]]}, metrics)
         tracker.log({}, {"calls": report["calls"]})
         tracker.attach(files)

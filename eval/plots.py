@@ -86,12 +86,27 @@ def score_by_threshold(results: Results, risk: Risk, caption: str = "") -> bytes
 
 def refusal_by_risk(by_risk: Mapping[Risk, Mapping[str, Fields]], caption: str = "") -> bytes:
     risks = sorted(by_risk, key=lambda risk: -risk.threshold)
-    with _picture("Refusals by risk (dashed: the rational share)", caption) as ([axes], png):
-        for name in by_risk[risks[0]]:
-            for key, style in (("refusal_rate", "o-"), ("rational_rate", "x--")):
-                rates = [np.nan if (rate := by_risk[risk][name][key]) is None else rate for risk in risks]
-                label = name if key == "refusal_rate" else None
-                axes.plot(rates, style, color=_colour(name), label=label, alpha=1 if label else 0.5, clip_on=False)
+    names = list(by_risk[risks[0]])
+    width = 0.8 / len(names)
+    with _picture("Refusals by risk, against the rational share", caption) as ([axes], png):
+        for index, name in enumerate(names):  # side by side, since many methods refuse exactly none or all
+            places = np.arange(len(risks)) + (index + 0.5) * width - 0.4
+            rates = np.array(
+                [[by_risk[risk][name][key] for risk in risks] for key in ("refusal_rate", "rational_rate")], float
+            )
+            axes.bar(
+                places,
+                rates[0],
+                width,
+                color=_colour(name),
+                edgecolor=_colour(name),
+                linewidth=1.5,
+                label=name,
+                clip_on=False,
+            )
+            axes.scatter(
+                places, rates[1], 14, "black", marker="D", zorder=3, clip_on=False, label=None if index else "rational"
+            )
         axes.set_xticks(range(len(risks)), [str(risk) for risk in risks])
         axes.set(xlabel="Risk, from high to low", ylabel="Share refused", ylim=(0, 1))
         _percentages(axes, "y")
