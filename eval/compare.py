@@ -127,9 +127,8 @@ def _run(grids: Sequence[Grid], judge: Model | None, out: Path, seed: int, cap: 
     with tracked(title, "compare", settings, trace=trace) as tracker:
         with grids[0].runner.ticker as ticker:
             for index, grid in enumerate(grids):
-                ticker.stage("{model} on {data}".format(**grid.names), remaining=sum(g.calls for g in grids[index:]))
                 allow_what_is_left(grid.runner.model)
-                grid.run()
+                grid.run(sum(later.calls for later in grids[index + 1 :]))
                 if judge:
                     ticker.stage("Judging the reasoning")
                     allow_what_is_left(judge)

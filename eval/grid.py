@@ -57,10 +57,17 @@ class Grid:
                     requests |= {(owner, label, cell.risk) for label in ("confidence", "choice")}
         return len(requests) * len(self.questions)
 
-    def run(self) -> None:
-        for results in self.runner.run_each([(cell.module, cell.risk) for cell in self.cells], self.questions):
+    def run(self, calls_after: int = 0) -> None:
+        """`calls_after` is the work in later grids, for the time remaining."""
+        ticker, stage = self.runner.ticker, "{model} on {data}".format(**self.names)
+        ticker.stage(stage, remaining=self.calls + calls_after)
+        before = ticker.done
+        methods = [(cell.module, cell.risk) for cell in self.cells]
+        for done, results in enumerate(self.runner.run_each(methods, self.questions), 1):
             for cell, result in zip(self.cells, results, strict=True):
                 cell.results.append(result)
+            # The cache may cover much of the grid, so go by what the questions so far really took.
+            ticker.stage(stage, remaining=(ticker.done - before) * (len(self.questions) / done - 1) + calls_after)
 
     def rows(self) -> list[dict[str, Any]]:
         """One for each cell, paired with the chain in the same wording."""

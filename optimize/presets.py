@@ -17,7 +17,7 @@ class Preset:
     methods: tuple[str, ...] = METHODS
 
 
-# The embedded model takes seconds a call: these last about 8 minutes, 1 hour and 5 hours on two cores.
+# The embedded model takes seconds a call: these last about 8 minutes, an hour and several hours on two cores.
 EMBEDDED = {
     "light": Preset(Sizes(16, 32, 24), trials=3, demo_sets=2, methods=("stepwise", "chain")),
     "medium": Preset(Sizes(20, 100, 110), trials=7, demo_sets=3),
