@@ -1,6 +1,6 @@
 """The calibrator and the error cap against their peers, on recorded confidences and on simulations.
 
-Usage: calibration.py regret TUNING.csv FILE… | few FILE… | cap | speed | setups TUNING.csv
+Usage: calibration.py regret TUNING.csv FILE… | few FILE… | cap | repeats | intervals | speed | setups TUNING.csv
 A file has the columns `correct` and `confidence`, and `model` if it holds several.
 """
 
@@ -18,7 +18,7 @@ from sklearn.isotonic import IsotonicRegression
 import demur
 from demur import Risk
 from demur.data.logs import as_log
-from demur.optimize.calibrate import fit_policy, shuffled
+from demur.optimize.calibrate import answers, fit_policy, shuffled, shuffled_by_question
 from demur.optimize.curve import fit_curve
 
 from harness import timed
@@ -142,6 +142,47 @@ def cap(_: list[str]) -> None:
         print(measure, table.pivot_table(measure, by, "tool").round(3).to_string(), sep="\n")
 
 
+def repeats(_: list[str]) -> None:
+    """Logs of 400 questions that recur, with a cap of 5%."""
+    rng = np.random.default_rng(2)
+    patterns = {
+        "five times each": lambda: np.full(400, 5),
+        "geometric": lambda: rng.geometric(0.2, 400),
+        "Zipf": lambda: np.minimum(rng.zipf(1.8, 400), 300),
+    }
+    for world in ("just over the cap", "weak", "strong"):
+        population, chance = worlds()[world]
+        for pattern, draw in patterns.items():
+            broken, coverage = np.zeros((2, 2))
+            for _ in range(200):
+                drawn = rng.integers(len(population), size=400)
+                rows = np.repeat(np.arange(400), draw())
+                log = as_log(population[drawn][rows], (rng.random(400) < chance[drawn])[rows], ids=rows)
+                raw, right, grouped = shuffled_by_question(log, log.repeats)
+                both = fit_policy(raw, right, CAP, None, grouped), fit_policy(*shuffled(log), CAP, None)
+                answered = [population >= caps.cut(Risk(1, 0)) for _, caps in both]
+                broken += [bool(some.any() and 1 - chance[some].mean() > CAP) for some in answered]
+                coverage += [some.mean() for some in answered]
+            print(f"{world}, {pattern}; with ids, then without: broken {broken / 200}, coverage {coverage / 200}")
+
+
+def intervals(_: list[str]) -> None:
+    """How often the report's interval holds the true S of the policy that was fitted."""
+    rng, risk, fits = np.random.default_rng(3), RISKS[0], 200
+    for world, (population, chance) in worlds().items():
+        population, chance = population[:20_000], chance[:20_000]
+        for caps in ((None, None), (CAP, None), (None, 0.2)):
+            covered = dict.fromkeys((100, 300, 1000), 0)
+            for rows in np.repeat(list(covered), fits).tolist():
+                drawn = rng.integers(len(population), size=rows)
+                policy = demur.calibrate(population[drawn], rng.random(rows) < chance[drawn], risk, *caps)
+                truth = np.mean(
+                    answers(policy.calibrator, policy.caps, risk, population) * risk.expected_payoff(chance)
+                )
+                covered[rows] += policy.report["interval"][0] <= truth <= policy.report["interval"][1]
+            print(world, caps, {rows: f"{count / fits:.1%}" for rows, count in covered.items()}, flush=True)
+
+
 def speed(_: list[str]) -> None:
     rng = np.random.default_rng(0)
     z = rng.normal(size=1_000_000)
@@ -158,4 +199,4 @@ def speed(_: list[str]) -> None:
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    {job.__name__: job for job in (regret, few, cap, speed, setups)}[sys.argv[1]](sys.argv[2:])
+    {job.__name__: job for job in (regret, few, cap, repeats, intervals, speed, setups)}[sys.argv[1]](sys.argv[2:])

@@ -36,7 +36,7 @@ class Lenient(dspy.ChatAdapter):
 
 def mipro(train: Sequence[Question], validation: Sequence[Question], runner: Runner, risk: Risk, seed: int) -> Chain:
     """MIPROv2 light on the one-call chain: it tunes the answer's instructions and demonstrations for S."""
-    student = Chain(Answer(logprobs=True), TokenProbability(), ExactExpectedValue(), risk=risk)
+    student = Chain(Answer(logprobs=True, sheet=True), TokenProbability(), ExactExpectedValue(), risk=risk)
     optimizer = dspy.MIPROv2(
         shifted_metric(risk),
         prompt_model=runner.model.copy(max_tokens=PROPOSAL_TOKENS),

@@ -1,7 +1,7 @@
-"""demur's search against its peers on one model: the same rows to fit on, and the same held-out questions.
+"""demur's default compile against its peers on one model: the same rows to fit on, and the same held-out questions.
 
-Usage: peers.py TRAIN TEST [TEST_ROWS]. It takes about two hours on the embedded model and two cores.
-It prints a table, and writes a plot and demur's program to the folder `compared`.
+Usage: peers.py TRAIN TEST [--mipro]. On the embedded model and two cores it takes half an hour, and as long again with
+--mipro. It prints a table, and writes a plot and demur's program and report to the folder `compared`.
 """
 
 import sys
@@ -12,27 +12,24 @@ from typing import Any
 
 import numpy as np
 
+import demur
 from demur import Risk
-from demur.console import others_silenced, say
+from demur.console import others_silenced
 from demur.data.dataset import load_dataset
-from demur.data.split import Sizes, split
+from demur.data.split import split
 from demur.eval.plots import score_by_method
 from demur.eval.results import Result, Runner
-from demur.eval.score import difference, score
+from demur.eval.score import always_answering, comparison, score
 from demur.eval.tables import gap, span
 from demur.models.connect import connect, for_run
-from demur.optimize.fitting import evidence, fitted, raw_results
+from demur.optimize.fitting import evidence, raw_results
 from demur.optimize.presets import preset_for
-from demur.optimize.search import RiskSearch
-from demur.programs.answer import Answer
-from demur.programs.baselines import hand_written
-from demur.programs.confidence import StatedConfidence, TokenProbability
-from demur.programs.program import Program
 
 from dspy_peers import mipro, reanchor
 from threshold_peers import BEST
 
-RISK, ROWS, SEED = Risk(1, -8), Sizes(20, 100, 200), 0
+RISK, SEED = Risk(1, -8), 0
+TEST_ROWS, PAIRED_ROWS = 600, 150  # the latter for a peer that needs calls of its own
 
 
 def counting(work: Callable[[Runner], Any]) -> tuple[Any, int]:
@@ -44,71 +41,40 @@ def counting(work: Callable[[Runner], Any]) -> tuple[Any, int]:
         return work(Runner(model)), len(keys)
 
 
-def under(rule: Callable[[np.ndarray], np.ndarray], raw: list[Result]) -> list[Result]:
-    answered = rule(np.array([result.confidence or 0.0 for result in raw]))
+def under(answered: np.ndarray, results: list[Result]) -> list[Result]:
     return [
-        result if result.error else replace(result, outcome="refused" if not answers else outcome(result))
-        for result, answers in zip(raw, answered, strict=True)
+        result if answers or result.error else replace(result, outcome="refused")
+        for result, answers in zip(always_answering(results), answered, strict=True)
     ]
 
 
-def outcome(result: Result) -> str:
-    return "correct" if result.guess_is_right else "wrong"
-
-
 if __name__ == "__main__":
-    dataset = load_dataset(*sys.argv[1:3], seed=SEED)
-    sizes = Sizes(ROWS.train, ROWS.validation, int(sys.argv[3])) if sys.argv[3:] else ROWS
-    rows, light = split(dataset, sizes, SEED), preset_for("light", embedded=True)
-    chain, runner = hand_written("chain"), Runner(connect())
-    chain.risk = RISK
+    train, test = sys.argv[1:3]
+    chain = demur.compile(
+        train, test_data=test, risk=RISK, seed=SEED, test_rows=TEST_ROWS, out="compared"
+    ).program.chain
+    sizes = preset_for("light", embedded=True, test=TEST_ROWS).rows
+    rows, runner = split(load_dataset(train, test, seed=SEED), sizes, SEED), Runner(connect())
 
-    def search(runner: Runner) -> Any:
-        optimizer = RiskSearch(runner, trials=light.trials, demo_sets=light.demo_sets, seed=SEED, has_logprobs=True)
-        return optimizer.search(chain, rows.train, rows.validation)
+    ours = runner.run(chain, rows.test, RISK)
+    labelled = evidence(chain, raw_results(chain, rows.validation, runner))
+    scores = np.zeros(len(ours))
+    scores[[not result.error for result in ours]] = evidence(chain, raw_results(chain, rows.test, runner))[0]
+    results = {"demur": ours} | {name: under(fit(*labelled, RISK)(scores), ours) for name, fit in BEST.items()}
+    with others_silenced():
+        anchored = reanchor(chain.answer, chain.confidence, rows.validation, runner, RISK)
+    results["ReAnchor"] = runner.run(anchored, rows.test, RISK)
+    results["raw probability"] = under(scores > RISK.threshold, ours)
+    results["answer everything"] = always_answering(ours)
+    if "--mipro" in sys.argv:
+        tuned, calls = counting(lambda runner: mipro(rows.train, rows.validation, runner, RISK, SEED))
+        results["MIPROv2"] = runner.run(tuned, rows.test[:PAIRED_ROWS], RISK)
+        print(f"MIPROv2 made {calls} calls, and chose the instruction: {tuned.answer.step.signature.instructions}")
 
-    found, calls = counting(search)
-    tuned, mipro_calls = counting(lambda runner: mipro(rows.train, rows.validation, runner, RISK, SEED))
-    zero_shot = Answer(logprobs=True)
-    programs = {
-        "demur": (found.winner, calls),
-        "demur, first trial": (found.baseline, len(rows.validation)),
-        "hand-written chain": (chain, 0),
-        "no risk": (hand_written("no-risk"), 0),
-        "MIPROv2": (tuned, mipro_calls),
-        "MIPROv2, then demur's calibrator": (fitted(tuned, raw_results(tuned, rows.validation, runner)), mipro_calls),
-    }
-    for name, skills in {
-        "stated confidence": (zero_shot, StatedConfidence()),
-        "token probability": (zero_shot, TokenProbability()),
-        "demur's scores": (found.winner.answer, found.winner.confidence),
-    }.items():
-        program, spent = counting(lambda runner, skills=skills: reanchor(*skills, rows.validation, runner, RISK))
-        programs[f"ReAnchor on {name}"] = program, calls if skills[0] is not zero_shot else spent
-
-    results = {}
-    for name, (program, spent) in programs.items():
-        say(f"Scoring {name}")
-        results[name] = runner.run(program, rows.test, RISK), spent
-    labelled = evidence(found.winner, raw_results(found.winner, rows.validation, runner))
-    for name, fit in BEST.items():
-        results[f"{name} on demur's scores"] = (
-            under(fit(*labelled, RISK), raw_results(found.winner, rows.test, runner)),
-            calls,
-        )
-
-    (out := Path("compared")).mkdir(exist_ok=True)
-    fitted_on = {dataset.task.digest(row) for row in (*rows.train, *rows.validation)}
-    Program(found.winner, runner.model.card, fitted_on).save(out / "program.json")
-    scores = {name: score(decided, RISK) for name, (decided, _) in results.items()}
-    (out / "s-by-method.png").write_bytes(score_by_method({RISK: scores}))
-
-    print("| Method | S | Right | Wrong | Refused | Failed | Accuracy | demur minus this | Calls to fit |")
-    for name, (decided, spent) in results.items():
-        fields, lead = scores[name], gap(difference([results["demur"][0]], [decided], RISK))
-        counts = " | ".join(str(fields[kind]) for kind in ("correct", "wrong", "refused", "failed"))
-        s = f"{fields['S']:.2f} ({span(fields['interval'])})"
-        print(f"| {name} | {s} | {counts} | {fields['accuracy']:.0%} | {lead} | {spent} |")
-    print(
-        f"MIPROv2 chose {len(tuned.answer.step.demos)} demonstrations and: {tuned.answer.step.signature.instructions}"
-    )
+    fields = {name: score(decided, RISK) for name, decided in results.items()}
+    Path("compared/s-by-method.png").write_bytes(score_by_method({RISK: fields}))
+    print("| Method | S | Right | Wrong | Refused | Failed | Accuracy | demur minus this |")
+    for name, found in fields.items():
+        counts = " | ".join(str(found[kind]) for kind in ("correct", "wrong", "refused", "failed"))
+        s, lead = f"{found['S']:.3f} ({span(found['interval'])})", gap(comparison([ours], [results[name]], RISK))
+        print(f"| {name} | {s} | {counts} | {found['accuracy']:.0%} | {lead} |")

@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import chain, cycle, product
+from itertools import cycle, product
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,7 @@ import dspy
 from demur.console import say
 from demur.data.columns import Layout
 from demur.data.dataset import Dataset, Labels, load_dataset
-from demur.data.split import shuffled_groups
+from demur.data.split import in_traffic_order, shuffled_groups
 from demur.errors import InputError
 from demur.eval import estimate
 from demur.eval.compare_report import build_report, write_outputs
@@ -185,7 +185,7 @@ def _programs_for(lm: Model, lms: Sequence[Model], programs: Mapping[str, Progra
 
 def _unfitted(dataset: Dataset, programs: Mapping[str, Program], seed: int) -> tuple[list[Question], int]:
     """The evaluation questions, shuffled, without any that a program was fitted on; and how many those were."""
-    questions = list(chain(*shuffled_groups(dataset.held_out or dataset.questions, dataset.task, seed)))
+    questions = in_traffic_order(shuffled_groups(dataset.held_out or dataset.questions, dataset.task, seed))
     fitted = frozenset().union(*(program.fitted_on for program in programs.values()))
     unseen = [question for question in questions if dataset.task.digest(question) not in fitted]
     if not unseen:

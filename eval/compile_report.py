@@ -9,7 +9,17 @@ from demur.eval.compile_tables import page_tables
 from demur.eval.intervals import rows_to_settle
 from demur.eval.outputs import REPORT_FORMAT, Section, as_json, page, write_together
 from demur.eval.results import PREDICTION_COLUMNS, Result
-from demur.eval.score import by_label, difference, headline, point_range, points, score
+from demur.eval.score import (
+    always_answering,
+    by_label,
+    comparison,
+    headline,
+    independent,
+    point_range,
+    points,
+    score,
+    where_both_ran,
+)
 from demur.eval.tables import Fields, number, reasoning_caption
 from demur.models.model import Model
 from demur.models.prices import price_of, spending
@@ -26,9 +36,13 @@ def held_out_report(
     """`run` holds the settings, the split and the search."""
     compiled = results["compiled"]
     methods = {name: score(found, risk, price_of(model.card)) for name, found in results.items()}
-    differences = {name: difference([compiled], [found], risk) for name, found in results.items() if name != "compiled"}
+    differences = {name: comparison([compiled], [found], risk) for name, found in results.items() if name != "compiled"}
     more = _questions_to_settle(results, methods["compiled"], differences["chain"], risk)
     notes, gains = verdict.outlook(more), None
+    if (paired := len(results["chain"])) < len(compiled):
+        notes.append(verdict.paired_note(paired, len(compiled)))
+    if run.get("frequent", {}).get("questions"):
+        notes.append(verdict.frequent_note(run["frequent"]))
     if run.get("caps"):
         notes += [*run["caps"]["notes"], verdict.under_caps(methods["compiled"], differences["uncapped"])]
     if call_cost := run.get("call_cost"):
@@ -39,8 +53,8 @@ def held_out_report(
     notes += [f"On the validation split: {warning}" for warning in run.get("warnings", ())]
     if "calibrated" in results:
         gains = {
-            "calibration": difference([results["calibrated"]], [results["chain"]], risk),
-            "demonstrations": difference([results.get("uncapped", compiled)], [results["calibrated"]], risk),
+            "calibration": comparison([results["calibrated"]], [results["chain"]], risk),
+            "demonstrations": comparison([results.get("uncapped", compiled)], [results["calibrated"]], risk),
         }
         has_demos = any(step.demos for step in program.chain.predictors())
         notes.append(verdict.attribution(gains, has_demos=has_demos, is_baseline=run["search"]["chosen"] == 1))
@@ -53,8 +67,10 @@ def held_out_report(
     if run["data"] == "starter":
         notes.append(verdict.STARTER_NOTE)
 
+    answering = always_answering(compiled)
+    versus_answering = comparison([compiled], [answering], risk)
     sentence = verdict.verdict(
-        methods["compiled"], differences["chain"], risk.refuse / risk.unit, bool(run.get("caps"))
+        methods["compiled"], differences["chain"], risk.refuse / risk.unit, bool(run.get("caps")), versus_answering
     )
     return {
         "format": REPORT_FORMAT,
@@ -64,6 +80,7 @@ def held_out_report(
         "usage": spending(model),
         "methods": methods,
         "refuse_everything": {"S": risk.refuse / risk.correct if risk.has_score else None, "payoff": risk.refuse},
+        "answer_everything": score(answering, risk, price_of(model.card)),
         "compiled_minus": differences,
         "gains": gains,
         "verdict": sentence,
@@ -99,11 +116,12 @@ def _questions_to_settle(results: Results, compiled: Fields, versus_chain: Field
     """For each open comparison that more questions like these would close, how many."""
     ours, (worst, best) = points(results["compiled"], risk), point_range(risk)
     refusing, more = risk.refuse / risk.unit, {}
-    if not verdict.direction(versus_chain):
-        gaps = [a - b for a, b in zip(ours, points(results["chain"], risk), strict=True)]
-        more["the hand-written chain"] = rows_to_settle(gaps, worst - best, best - worst)
+    [first], [second] = where_both_ran([results["compiled"]], [results["chain"]])
+    if not verdict.direction(versus_chain) and first and len(results["chain"]) == len(ours):
+        gaps = [a - b for a, b in zip(points(first, risk), points(second, risk), strict=True)]
+        more["the hand-written chain"] = rows_to_settle(gaps, worst - best, best - worst, 0, independent(first))
     if compiled["interval"][0] <= refusing <= compiled["interval"][1]:
-        more["refusing everything"] = rows_to_settle(ours, worst, best, refusing)
+        more["refusing everything"] = rows_to_settle(ours, worst, best, refusing, independent(results["compiled"]))
     return {rival: rows for rival, rows in more.items() if rows}
 
 

@@ -19,17 +19,19 @@ def main_table(report: Fields) -> Table:
     risk, n = Risk.parse(report["risk"]), report["split"]["test"]
     key, measure = ("S", "S") if risk.has_score else ("payoff", "Mean payoff")
     rows = [
-        [name, number(fields[key]), span(fields["interval"]), *(fields[outcome] for outcome in OUTCOMES)]
-        for name, fields in report["methods"].items()
+        [name, number(fields[key]), span(fields["interval"]), fields["n"], *(fields[outcome] for outcome in OUTCOMES)]
+        for name, fields in {**report["methods"], "answer everything": report.get("answer_everything")}.items()
+        if fields
     ]
-    rows.append(["refuse everything", number(report["refuse_everything"][key]), UNDEFINED, 0, 0, n, 0])
+    rows.append(["refuse everything", number(report["refuse_everything"][key]), UNDEFINED, n, 0, 0, n, 0])
     caption = "'calibrated' is the cheapest calibrated chain, with no demonstrations. " * (
         "calibrated" in report["methods"]
     )
     caption += "'uncapped' is the compiled program without its caps. " * ("uncapped" in report["methods"])
+    caption += "'answer everything' gives all of the compiled program's guesses. " * ("answer_everything" in report)
     return Table(
         f"{n} held-out questions at risk {report['risk']}",
-        ["Method", measure, "95% interval", "Right", "Wrong", "Refused", "Failed"],
+        ["Method", measure, "95% interval", "Questions", "Right", "Wrong", "Refused", "Failed"],
         rows,
         caption + reasoning_caption(report["reasoning"]),
     )
@@ -52,8 +54,8 @@ def page_tables(report: Fields) -> list[Table]:
     methods = [([name], fields) for name, fields in report["methods"].items()]
     paired = Table(
         "The compiled program minus each other method",
-        ["Method", "Paired difference (95% interval)", "Of which failures"],
-        [[name, gap(found), number(found["from_failures"])] for name, found in report["compiled_minus"].items()],
+        ["Method", "Paired difference (95% interval)", "Questions where both ran"],
+        [[name, gap(found), found.get("n", UNDEFINED)] for name, found in report["compiled_minus"].items()],
         caption,
     )
     examples = Table(

@@ -10,7 +10,7 @@ import dspy
 
 from demur.data.dataset import Dataset
 from demur.eval.results import Result, Runner
-from demur.eval.score import difference, interval, mean_points, rational_refusal_rate, score
+from demur.eval.score import comparison, interval, mean_points, rational_refusal_rate, score
 from demur.models.prices import price_of
 from demur.question import Question
 from demur.risk import Risk
@@ -109,7 +109,7 @@ class Grid:
             **fields,
             "rational_rate": rational_refusal_rate(pooled, risk),
             "evr": fmean(*zip(*rates, strict=True)) if rates else None,
-            "minus_chain": difference(runs, [cell.results for cell in chain], risk) if paired else None,
+            "minus_chain": comparison(runs, [cell.results for cell in chain], risk) if paired else None,
             "reasoning": self.reasoning,
             "left_out": self.left_out,
         }

@@ -28,12 +28,14 @@ def paired_interval(
     return mean_interval([a - b for a, b in zip(first, second, strict=True)], worst - best, best - worst, independent)
 
 
-def rows_to_settle(values: Values, worst: float, best: float, rival: float = 0) -> int | None:
+def rows_to_settle(
+    values: Values, worst: float, best: float, rival: float = 0, independent: float | None = None
+) -> int | None:
     """About how many more values like these would move the interval clear of `rival`. None if no number would."""
     seen, counts = _tally(values)
-    rows = float(len(values))
+    rows, worth = float(len(values)), (independent or len(values)) / len(values)
     while (rows := rows * 1.05) < MOST_ROWS:
-        low, high = _interval(seen, counts, worst, best, rows)
+        low, high = _interval(seen, counts, worst, best, rows * worth)
         if low > rival + 1e-12 or high < rival - 1e-12:
             return int(float(f"{math.ceil(rows - len(values)):.2g}"))
     return None

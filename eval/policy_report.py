@@ -1,9 +1,11 @@
 """What to expect of a policy, from decisions that were each made without the row's own label."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from demur.data.repeats import Repeats
 from demur.eval.intervals import mean_interval, rows_to_settle
 from demur.eval.score import point_range
 from demur.eval.tables import UNDEFINED, Fields, Table, gap, number, span
@@ -11,18 +13,26 @@ from demur.risk import Risk
 
 
 def policy_report(
-    raw: np.ndarray, right: np.ndarray, risk: Risk, final: np.ndarray, held_out: np.ndarray, uncapped: np.ndarray | None
+    raw: np.ndarray,
+    right: np.ndarray,
+    risk: Risk,
+    final: np.ndarray,
+    held_out: np.ndarray,
+    uncapped: np.ndarray | None,
+    repeats: Repeats | None = None,
 ) -> dict[str, Any]:
-    """The last three say which rows are answered: by the policy, by its folds, and by its folds without the caps."""
+    """The masks say which rows are answered: by the policy, by its folds, and by its folds without the caps."""
     refusing, (worst, best) = risk.refuse / risk.unit, point_range(risk)
-    earned = row_points(right, held_out, risk)
-    fields = answering_fields(right, held_out, risk)
+    earned, independent = row_points(right, held_out, risk), repeats.independent if repeats else None
+    fields_of = partial(answering_fields, right, risk=risk, repeats=repeats)
+    fields = _spanning(fields_of(held_out), fields_of(final))
     report: dict[str, Any] = {
         "risk": str(risk),
         "n": len(raw),
+        "questions": int(repeats.question.max()) + 1 if repeats else len(raw),
         **fields,
         "answers_from": float(raw[final].min()) if final.any() else None,
-        "always_answer": answering_fields(right, np.ones_like(right), risk),
+        "always_answer": fields_of(np.ones_like(right)),
         "refuse_everything": {"S": refusing if risk.has_score else None, "payoff": risk.refuse},
         "more_labels": None,
         "notes": [],
@@ -32,14 +42,19 @@ def policy_report(
         verdict = "The policy refuses everything."
         if uncapped is None:
             hopeful = row_points(right, raw >= _best_in_hindsight(raw, right, risk), risk)
-            report["more_labels"] = rows_to_settle(hopeful, worst, best, refusing)
+            report["more_labels"] = rows_to_settle(hopeful, worst, best, refusing, independent)
             verdict += _why_it_refuses(report["more_labels"], hopeful.mean() > refusing)
     elif low > refusing or high < refusing:
         verdict = f"The policy earns {'more' if low > refusing else 'less'} than refusing everything."
     else:
-        report["more_labels"] = more = rows_to_settle(earned, worst, best, refusing)
+        report["more_labels"] = more = rows_to_settle(earned, worst, best, refusing, independent)
         outlook = f"About {more:,} more labels like these would settle it" if more else "The two are all but equal"
         verdict = f"The data cannot tell whether the policy beats refusing everything. {outlook}."
+    if independent:
+        report["notes"].append(
+            f"By their ids or text, the {len(raw):,} rows are {report['questions']:,} questions. Repeats weigh as they "
+            f"occur, but the intervals count them as {independent:,.0f} independent rows."
+        )
     if final.mean() > 1.25 * held_out.mean():
         cost_too = "" if uncapped is None else ", and overstate the cost of capping"
         report["notes"].append(
@@ -48,28 +63,46 @@ def policy_report(
         )
     if uncapped is not None:
         lost = row_points(right, uncapped, risk) - earned
-        cost = {"mean": float(lost.mean()), "interval": list(mean_interval(lost, worst - best, best - worst))}
-        report |= {"uncapped": answering_fields(right, uncapped, risk), "cost_of_caps": cost}
+        cost = {
+            "mean": float(lost.mean()),
+            "interval": list(mean_interval(lost, worst - best, best - worst, independent)),
+        }
+        report |= {"uncapped": fields_of(uncapped), "cost_of_caps": cost}
         report["notes"].append(f"The cost of capping, in {_measure(risk)}: {gap(cost)}.")
     return report | {"verdict": verdict}
 
 
+def _spanning(folds: dict[str, Any], final: Fields) -> dict[str, Any]:
+    """The folds' figures, with intervals that also reach over the policy's own on the same rows.
+
+    The folds judge their own thresholds, which are not quite the policy's. The policy's own figures flatter it. The
+    truth seldom lies outside both.
+    """
+    names = [name for name in folds if name.endswith("interval") and folds[name] and final[name]]
+    return folds | {name: [min(folds[name][0], final[name][0]), max(folds[name][1], final[name][1])] for name in names}
+
+
 def answering_fields(
-    right: np.ndarray, answered: np.ndarray, risk: Risk, failed: np.ndarray | bool = False
+    right: np.ndarray,
+    answered: np.ndarray,
+    risk: Risk,
+    failed: np.ndarray | bool = False,
+    repeats: Repeats | None = None,
 ) -> dict[str, Any]:
+    independent, answers = (repeats.independent, repeats[answered].independent) if repeats else (None, None)
     earned = row_points(right, answered, risk, failed)
     wrong = ~right[answered]
     return {
         "S": float(earned.mean()) if risk.has_score else None,
         "payoff": float(earned.mean() * risk.unit),
-        "interval": list(mean_interval(earned, *point_range(risk))),
+        "interval": list(mean_interval(earned, *point_range(risk), independent)),
         "correct": int((~wrong).sum()),
         "wrong": int(wrong.sum()),
         "refused": int((~(answered | failed)).sum()),
         "coverage": float(answered.mean()),
-        "coverage_interval": list(mean_interval(answered, 0, 1)),
+        "coverage_interval": list(mean_interval(answered, 0, 1, independent)),
         "error_rate": float(wrong.mean()) if len(wrong) else None,
-        "error_interval": list(mean_interval(wrong, 0, 1)) if len(wrong) else None,
+        "error_interval": list(mean_interval(wrong, 0, 1, answers)) if len(wrong) else None,
     }
 
 

@@ -33,6 +33,7 @@ class Result:
     reasoning: str | None = None
     spend: Spend = field(default_factory=Spend)
     signals: Mapping[str, float] = field(default_factory=lambda: _NO_SIGNALS, hash=False)
+    token_probabilities: Mapping[str, float] = field(default_factory=lambda: _NO_SIGNALS, hash=False)
 
     @property
     def action(self) -> str:
@@ -48,7 +49,8 @@ class Result:
         right = None if guess is None else question.is_right(guess, match)
         outcome = outcome_of(decision, bool(right))
         details = (decision.confidence, decision.reason, decision.error, decision.get("reasoning"))
-        return cls(question, outcome, guess, right, *details, spend, decision.get("signals") or _NO_SIGNALS)
+        signals, tokens = (decision.get(name) or _NO_SIGNALS for name in ("signals", "token_probabilities"))
+        return cls(question, outcome, guess, right, *details, spend, signals, tokens)
 
 
 def outcome_of(decision: dspy.Prediction, guess_is_right: bool) -> Outcome:

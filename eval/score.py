@@ -2,9 +2,11 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from statistics import fmean
 from typing import Any
 
+from demur.data.repeats import independent_rows
 from demur.eval.intervals import mean_interval, paired_interval
 from demur.eval.results import Result
 from demur.eval.skills import skill_metrics
@@ -55,13 +57,12 @@ def mean_points(runs: Runs, risk: Risk) -> list[float]:
 
 def interval(runs: Runs, risk: Risk) -> list[float]:
     """The wordings share their questions, so the question is the unit."""
-    return list(mean_interval(mean_points(runs, risk), *point_range(risk), _independent(runs[0])))
+    return list(mean_interval(mean_points(runs, risk), *point_range(risk), independent(runs[0])))
 
 
-def _independent(results: Sequence[Result]) -> float:
-    """Kish's effective sample size: copies of a question stand or fall together, and are no further evidence."""
-    copies = Counter((fold(result.question.question), frozenset(result.question.choices)) for result in results)
-    return len(results) ** 2 / sum(count**2 for count in copies.values())
+def independent(results: Sequence[Result]) -> float:
+    """Copies of a question stand or fall together, and are no further evidence."""
+    return independent_rows((fold(r.question.question), frozenset(map(fold, r.question.choices))) for r in results)
 
 
 def difference(first: Runs, second: Runs, risk: Risk) -> dict[str, Any]:
@@ -70,13 +71,41 @@ def difference(first: Runs, second: Runs, risk: Risk) -> dict[str, Any]:
     failed = [fmean(result.outcome == "failed" for run in runs for result in run) for runs in (first, second)]
     return {
         "mean": fmean(ours) - fmean(theirs),
-        "interval": list(paired_interval(ours, theirs, *point_range(risk), _independent(first[0]))),
+        "interval": list(paired_interval(ours, theirs, *point_range(risk), independent(first[0]))),
         "from_failures": (failed[1] - failed[0]) * (risk.refuse - risk.payoff("failed")) / risk.unit,
     }
 
 
+def where_both_ran(first: Runs, second: Runs) -> tuple[Runs, Runs]:
+    """Both cut to the questions on which neither failed. A method scored on fewer questions had the first of them."""
+    kept = [at for at, row in enumerate(zip(*first, *second, strict=False)) if all(r.outcome != "failed" for r in row)]
+    return [[run[at] for at in kept] for run in first], [[run[at] for at in kept] for run in second]
+
+
+def comparison(first: Runs, second: Runs, risk: Risk) -> dict[str, Any]:
+    """`difference` where both ran, so that an outage is nobody's gain.
+
+    `n` counts those questions, and `failed` the others. `from_failures` is what the failures would have added.
+    """
+    rows, (worst, best) = min(len(first[0]), len(second[0])), point_range(risk)
+    ours, theirs = where_both_ran(first, second)
+    n = len(ours[0])
+    # What is left after most rows have failed is no fair sample, and rules nothing out.
+    found = difference(ours, theirs, risk) if 2 * n >= rows else {"mean": 0.0, "interval": [worst - best, best - worst]}
+    failures = difference([run[:rows] for run in first], [run[:rows] for run in second], risk)["from_failures"]
+    return found | {"from_failures": failures, "n": n, "failed": rows - n}
+
+
+def always_answering(results: Sequence[Result]) -> list[Result]:
+    """The same guesses, had none been held back."""
+    return [
+        replace(r, outcome="correct" if r.guess_is_right else "wrong") if r.outcome == "refused" and r.best_guess else r
+        for r in results
+    ]
+
+
 def losses(results: Sequence[Result], risk: Risk) -> dict[str, float]:
-    """Where the points went: successive differences, which sum to 1 − S.
+    """Where the points went: successive differences, which sum to 1 − S, or to `correct` less the mean payoff.
 
     A failed question keeps its full payoff until the last step, so that an outage is not blamed on a skill.
     """

@@ -33,8 +33,15 @@ def span(interval: Sequence[float] | None) -> str:
     return UNDEFINED if interval is None else f"{number(interval[0])} to {number(interval[1])}"
 
 
+def has_no_verdict(difference: Fields) -> bool:
+    """Whether most of the questions were lost to failures."""
+    return bool(difference.get("failed", 0) > difference.get("n", 0))
+
+
 def gap(difference: Fields | None) -> str:
-    return UNDEFINED if difference is None else f"{signed(difference['mean'])} ({span(difference['interval'])})"
+    if difference is None or has_no_verdict(difference):
+        return UNDEFINED
+    return f"{signed(difference['mean'])} ({span(difference['interval'])})"
 
 
 def reasoning_caption(reasoning: bool) -> str:
@@ -65,6 +72,12 @@ def skills_table(heads: Sequence[str], rows: Iterable[tuple[Sequence[str], Field
 
 def losses_table(heads: Sequence[str], rows: Iterable[tuple[Sequence[str], Fields]], caption: str) -> Table:
     parts = ("knowledge", "confidence", "decision", "confidence_and_decision", "failures")
+    rows = list(rows)
+    shortfall = "a right answer's payoff less the mean payoff"
+    has_s = {fields["S"] is not None for _, fields in rows}
+    total = (
+        f"1 − S or, where there is no S, to {shortfall}" if len(has_s) > 1 else "1 − S" if True in has_s else shortfall
+    )
     return Table(
         "Where the points went",
         [*heads, "Knowledge", "Confidence", "Decision", "Both", "Failures", "Total"],
@@ -72,7 +85,7 @@ def losses_table(heads: Sequence[str], rows: Iterable[tuple[Sequence[str], Field
             [*names, *(number(fields["losses"].get(part)) for part in parts), number(sum(fields["losses"].values()))]
             for names, fields in rows
         ],
-        "The parts sum to 1 − S. Knowledge: what even refusing just the wrong answers loses. Confidence: what the "
+        f"The parts sum to {total}. Knowledge: what even refusing just the wrong answers loses. Confidence: what the "
         "rational threshold on the method's own confidence loses beyond that. Decision: what departing from that "
         f"threshold loses, or gains if negative. Both: these two, for a method that states no confidence. {caption}",
         len(heads),

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from demur.eval.tables import Fields, gap, number, span
+from demur.eval.tables import Fields, gap, has_no_verdict, number, span
 
 STARTER_NOTE = "The starter questions are model-written, and their figures only illustrate. Use your own --data."
 
@@ -13,26 +13,50 @@ def direction(difference: Fields) -> int:
     return int(low > 0) - int(high < 0)
 
 
-def verdict(compiled: Fields, versus_chain: Fields, refuse_all: float, is_capped: bool = False) -> str:
-    """One sentence."""
-    measure = "in S" if compiled["S"] is not None else "in mean payoff"
-    interval = f"95% interval of the difference: {span(versus_chain['interval'])}"
-    size = f"{number(abs(versus_chain['mean']))} {measure} ({interval})"
-    comparison = {
-        1: f"the compiled program beats the hand-written chain by {size}",
-        -1: f"the compiled program trails the hand-written chain by {size}",
-        0: f"the data cannot tell the compiled program from the hand-written chain: {gap(versus_chain)} {measure}",
-    }[direction(versus_chain)]
-    low, high = compiled["interval"]
-    if compiled["refused"] == compiled["n"]:
-        against_refusing = "it refused every question" + ("" if is_capped else ", since none looked worth the risk")
-    elif low > refuse_all:
-        against_refusing = "it earns more than refusing everything"
-    elif high < refuse_all:
-        against_refusing = "it earns less than refusing everything"
+def verdict(
+    compiled: Fields,
+    versus_chain: Fields,
+    refuse_all: float,
+    is_capped: bool = False,
+    versus_answering: Fields | None = None,
+) -> str:
+    """What is settled, then the figures, then what is open."""
+    n, (low, high) = compiled["n"], compiled["interval"]
+    answered, settled, unsettled = compiled["correct"] + compiled["wrong"], [], []
+    if compiled["refused"] == n:
+        settled.append("refuses every question" + ("" if is_capped else ", since none looks worth the risk"))
+    elif low > refuse_all or high < refuse_all:
+        settled.append(f"earns {'more' if low > refuse_all else 'less'} than refusing everything")
     else:
-        against_refusing = "whether it beats refusing everything is not settled"
-    return f"On {compiled['n']} held-out questions {comparison}; {against_refusing}."
+        unsettled.append("whether it beats refusing everything")
+    if versus_answering and (way := direction(versus_answering)):
+        settled.append(f"earns {'more' if way > 0 else 'less'} than answering everything")
+    compared = versus_chain.get("n", n)
+    scope = f" on the {compared} questions where both ran" * (compared < n)
+    if way := direction(versus_chain):
+        settled.append(f"{'beats' if way > 0 else 'trails'} the hand-written chain, by {gap(versus_chain)}{scope}")
+    elif has_no_verdict(versus_chain):
+        unsettled.append("how it compares with the hand-written chain, since most of their questions met a failure")
+    else:
+        unsettled.append(f"whether it beats the hand-written chain: {gap(versus_chain)}{scope}")
+
+    failed = f", and failed on {compiled['failed']}" * bool(compiled["failed"])
+    mean = (
+        f"a score S of {number(compiled['S'])}, where 1 is perfect"
+        if compiled["S"] is not None
+        else f"{number(compiled['payoff'])} a question"
+    )
+    sentences = [
+        f"Settled: the program {_listed(settled)}." * bool(settled),
+        f"Of {n} questions that it had never seen, it answered {answered} ({compiled['wrong']} wrongly) and refused "
+        f"{compiled['refused']}{failed}. That is {mean}; the true figure is very likely from {span((low, high))}.",
+        f"Still open: the data cannot tell {', or '.join(unsettled)}." * bool(unsettled),
+    ]
+    return " ".join(filter(None, sentences))
+
+
+def _listed(parts: Sequence[str]) -> str:
+    return " and ".join(parts) if len(parts) < 3 else f"{', '.join(parts[:-1])}, and {parts[-1]}"
 
 
 def outlook(more: Mapping[str, int]) -> list[str]:
@@ -40,6 +64,21 @@ def outlook(more: Mapping[str, int]) -> list[str]:
         return []
     each = ", and ".join(f"about {rows:,} more against {rival}" for rival, rows in more.items())
     return [f"If these rates held, more test questions would settle it: {each} (--test-rows)."]
+
+
+def paired_note(paired: int, rows: int) -> str:
+    return (
+        f"The hand-written methods take longer, so they ran on the first {paired} of the {rows} test questions. "
+        "`demur compare --program`, with the same data and risk, runs them on every question that is left."
+    )
+
+
+def frequent_note(frequent: Fields) -> str:
+    many = frequent["questions"] > 1
+    return (
+        f"{frequent['questions']} frequent question{'s make' if many else ' makes'} up {frequent['share']:.0%} of the "
+        "rows. Repeats count in the score as often as they occur, but add no evidence, which widens the intervals."
+    )
 
 
 def under_caps(compiled: Fields, versus_uncapped: Fields) -> str:
@@ -77,9 +116,9 @@ def attribution(gains: Fields, *, has_demos: bool, is_baseline: bool) -> str:
 
 
 def failures_note(name: str, other: str, difference: Fields) -> list[str]:
-    if not difference["from_failures"]:
+    if not difference.get("failed"):
         return []
     return [
-        f"Failed calls and unreadable replies explain {difference['from_failures']:+.2f} of the "
-        f"{difference['mean']:+.2f} between {name} and {other}."
+        f"The comparison of {name} with {other} leaves out {difference['failed']} questions on which one of them "
+        f"failed. Paying for those failures would move it by {difference['from_failures']:+.2f}."
     ]

@@ -6,11 +6,12 @@ from dataclasses import dataclass, field, replace
 from itertools import accumulate
 from statistics import fmean, stdev
 
+from demur.data.repeats import independent_rows
 from demur.eval.results import Result, Runner
 from demur.eval.score import points
 from demur.optimize.calibration import fold_numbers
 from demur.optimize.diagnosis import diagnose
-from demur.optimize.fitting import evidence, fitted, raw_confidence, raw_results, variant
+from demur.optimize.fitting import evidence, fitted, raw_confidence, raw_results, reread, variant
 from demur.programs.chain import Chain
 from demur.programs.decision import Belief, Guess
 from demur.programs.expected_value import ExactExpectedValue
@@ -31,6 +32,7 @@ class Assessment:
     charge: float = 0.0  # --call-cost for one decision, in the units of S
     doubts: list[str] = field(default_factory=list)  # warnings about the confidence
     failure: str | None = None  # a cause, if most decisions failed
+    worth: float = 1.0  # the share of a question's evidence that one row is, where questions recur
 
     @property
     def score(self) -> float:
@@ -67,7 +69,8 @@ def assess(
     """
     risk, chain = Risk.parse(chain.risk), variant(chain, calibrator=None, caps=None)
     raw = raw_results(chain, questions, runner) if calibrated else runner.run(chain, questions, risk)
-    folds = fold_numbers([chain.task.digest(question) for question in questions])
+    digests = [chain.task.digest(question) for question in questions]
+    folds = fold_numbers(digests)
     by_fold = {
         fold: fitted(chain, [r for r, at in zip(raw, folds, strict=True) if at != fold], final_size or len(raw))
         for fold in set(folds)
@@ -97,20 +100,25 @@ def assess(
     charge = call_cost * fmean(calls) / risk.unit
     causes = [result.error for result in results if result.error]
     failure = causes[0] if len(causes) > len(results) / 2 else None
-    return Assessment(earned, fmean(expected), fmean(errors), cost, demos, charge, doubts, failure), final
+    worth = independent_rows(digests) / len(digests)
+    return Assessment(earned, fmean(expected), fmean(errors), cost, demos, charge, doubts, failure, worth), final
 
 
-def choose(assessments: Sequence[Assessment]) -> int:
-    """The winner's index. Within noise of the best S, the cheapest wins; among those, the steadier measure decides."""
+def choose(assessments: Sequence[Assessment], *, favour_demos: bool = False) -> int:
+    """The winner's index. Within noise of the best S, the cheapest wins; among those, the steadier measure decides.
+
+    `favour_demos` is for a local model. It reads them only once, and gains more by them than a short search can show.
+    """
     best = max(assessments, key=lambda assessment: assessment.net)
     level = [index for index, other in enumerate(assessments) if best.net - other.net <= NOISE * noise(best, other)]
-    return max(level, key=lambda index: (-assessments[index].cost, assessments[index].rank, -index))
+    ranks = [(-one.cost, favour_demos and one.demos > 0, one.rank) for one in assessments]
+    return max(level, key=lambda index: (ranks[index], -index))
 
 
 def noise(first: Assessment, second: Assessment) -> float:
     """The standard error of the difference in S, on the questions that both have seen."""
     gaps = [a - b for a, b in zip(first.points, second.points, strict=False)]
-    return stdev(gaps) / math.sqrt(len(gaps)) if len(gaps) > 1 else math.inf
+    return stdev(gaps) / math.sqrt(len(gaps) * min(first.worth, second.worth)) if len(gaps) > 1 else math.inf
 
 
 def _chance(chain: Chain, result: Result) -> float:
@@ -140,7 +148,7 @@ def _decided(chains: Sequence[Chain], raw: Sequence[Result], runner: Runner) -> 
             return first
         if not is_arithmetic:
             return runner.decide(chain, first.question, risk)
-        guess, belief = Guess(first.best_guess or ""), Belief(_chance(chain, first))
+        guess, belief = Guess(reread(chain, first).best_guess or ""), Belief(_chance(chain, first))
         decision = chain.weigh(first.question.question, list(first.question.choices), guess, belief, risk)
         return Result.of(first.question, decision, first.spend, runner.match)
 

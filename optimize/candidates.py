@@ -60,6 +60,7 @@ class Recipe:
     decision_demos: int = 0
     calibrated: bool = True
     also: str = ""  # further signals, joined by "+"
+    sheet: bool = False  # the answer is asked for as a quiz sheet
 
     @property
     def signals(self) -> list[str]:
@@ -85,10 +86,11 @@ class Space:
     asked_for: Sequence[str] = ()  # signals that get the first trials after the answer's demonstrations
     own_signals: Mapping[str, dspy.Module] = field(default_factory=dict)
     most_calls: int = 3  # in one decision
+    prefills: bool = False  # whether a reply can be begun for the model
 
     @property
     def cheapest(self) -> Recipe:
-        return self._allowed(Recipe())
+        return self._allowed(Recipe(sheet=True))
 
     @property
     def hand_written(self) -> Recipe:
@@ -119,6 +121,8 @@ class Space:
             plan.append(leader.adding(name))
             if name in self.own_signals:  # it may need to see reasoning, or make the model's own confidence needless
                 plan.append(Recipe(reasoning=True, answer_demos=leader.answer_demos, signal=name))
+        if thorough and self._takes_sheets:
+            plan.append(replace(leader, sheet=not leader.sheet))
         if thorough:
             plan.append(self.hand_written)
         plan.append(replace(stated, confidence_demos=min(1, self.demo_sets)))
@@ -140,6 +144,7 @@ class Space:
             "decision": ["custom"] if "expected_value" in self.parts else ["arithmetic", "model"],
             "decision_demos": sets,
             "calibrated": [True, False],
+            **({"sheet": [True, False]} if self._takes_sheets else {}),
         }
         drawn: dict[str, Any] = {name: trial.suggest_categorical(name, among) for name, among in choices.items()}
         return self._allowed(Recipe(signal=drawn.pop("first signal"), also="+".join(further), **drawn))
@@ -148,7 +153,7 @@ class Space:
         """The recipe's chain, before any calibrator is fitted."""
         task, wording = self.task, recipe.wording
         logprobs = self.has_logprobs and not recipe.reasoning
-        answer = Answer(task, wording=wording, reasoning=recipe.reasoning, logprobs=logprobs)
+        answer = Answer(task, wording=wording, reasoning=recipe.reasoning, logprobs=logprobs, sheet=recipe.sheet)
         if "proof" in recipe.signals:
             answer.step.signature, answer.step.demos = ProveQuery, demos.for_proofs(recipe.answer_demos)
         else:
@@ -182,6 +187,10 @@ class Space:
     def _signals(self) -> list[str]:
         built_in = [name for name in SIGNAL_CALLS if name != "proof" or name in self.asked_for]
         return [] if "confidence" in self.parts else [*built_in, *self.own_signals]
+
+    @property
+    def _takes_sheets(self) -> bool:
+        return self.prefills and not (self.task.labels or self.task.free_text or "answer" in self.parts)
 
     @property
     def _had_their_turn(self) -> set[str]:
@@ -220,6 +229,7 @@ class Space:
             recipe.decision_demos if decision == "model" else 0,
             recipe.calibrated,
             "+".join(further),
+            recipe.sheet and self._takes_sheets and not reasoning,
         )
 
     def sampler(self, fixed: Recipe | None, seed: int) -> optuna.samplers.BaseSampler:

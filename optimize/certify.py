@@ -10,8 +10,9 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
-from scipy.special import bdtr
+from scipy.special import bdtr, betainc
 
+from demur.data.repeats import Repeats
 from demur.errors import InputError
 from demur.eval.intervals import MOST_ROWS
 from demur.optimize.curve import probabilities
@@ -22,6 +23,8 @@ DOUBT = 0.05
 FIRST_START = 2  # times the fewest answers that could pass: fewer, and one error ends the chain
 START_SPACING = 2.5
 MOST_PLANNING_ROWS = 2000
+SLACK = 0.2  # of a cap on refusals: about what its guarantee may leave unused, given the rows
+MOST_FOR_REFUSALS = 1500
 
 
 def checked_caps(max_error: float | None, max_refusals: float | None) -> tuple[float | None, float | None]:
@@ -38,6 +41,12 @@ def fewest_answers(max_error: float) -> int:
     return math.ceil(math.log(DOUBT) / math.log1p(-max_error))
 
 
+def rows_for_refusals(max_refusals: float) -> int:
+    """The fewer rows set the cap, the further under it the threshold must stay."""
+    rows = (1.645 / SLACK) ** 2 * (1 - max_refusals) / max_refusals if max_refusals else 0
+    return min(math.ceil(rows), MOST_FOR_REFUSALS)
+
+
 def fit_caps(
     planning: np.ndarray,
     confidences: np.ndarray,
@@ -47,33 +56,44 @@ def fit_caps(
     max_refusals: float | None,
     failures: int = 0,
     planning_correct: np.ndarray | None = None,
+    repeats: Repeats | None = None,
 ) -> Caps:
     """`planning` holds the confidences of other rows. `failures` counts further rows that go to people regardless.
 
     With `planning_correct`, each test must also pass on all rows together. A split that is computed from the log is
     the same for every log with those counts, so one that happened to set the errors aside would do so every time.
+    `repeats` describes the planning rows and then the others.
     """
+    tested = repeats and repeats[len(planning) :]
     certified = []
     if max_error is not None:
         ordered = np.sort(confidences)[::-1]
         expected_right = np.cumsum(probabilities(curve, ordered))
-        shares = _shares(len(confidences))
-        thresholds = _thresholds(planning, shares)
-        counts, errors = _tally(confidences, correct, thresholds)
-        chances = bdtr(errors, counts, max_error)
+        rows = round(tested[~tested.frequent].independent) if tested else len(confidences)
+        thresholds = _thresholds(planning, _shares(rows))
+        counts = _tally(confidences, correct, thresholds)[0]
+        chances = _chances(confidences, correct, thresholds, max_error, tested)
         if planning_correct is not None:
-            more, more_errors = _tally(planning, planning_correct, thresholds)
-            chances = np.maximum(chances, bdtr(errors + more_errors, counts + more, max_error))
-        passed = _passes(chances, len(confidences), max_error)
+            together = np.concatenate([planning, confidences]), np.concatenate([planning_correct, correct])
+            chances = np.maximum(chances, _chances(*together, thresholds, max_error, repeats))
+        passed = _passes(chances, rows, max_error)
         for threshold, answers in dict(zip(thresholds[passed].tolist(), counts[passed].tolist(), strict=True)).items():
             accuracy = float(expected_right[answers - 1] / answers)
             certified.append(Certified(threshold, answers / (len(confidences) + failures), accuracy))
-    answer_from = None if max_refusals is None else _answer_from(confidences, failures, max_refusals)
-    return Caps(max_error, tuple(certified), max_refusals, answer_from)
+    if max_refusals is None:
+        return Caps(max_error, tuple(certified))
+    answer_from, tied = _answer_from(confidences, failures, max_refusals, tested or Repeats.none(len(confidences)))
+    return Caps(max_error, tuple(certified), max_refusals, answer_from, tied_refused=tied)
 
 
 def describe_caps(
-    caps: Caps, confidences: np.ndarray, correct: np.ndarray, planning_rows: int, unit: str, share: float = 1
+    caps: Caps,
+    confidences: np.ndarray,
+    correct: np.ndarray,
+    planning_rows: int,
+    unit: str,
+    share: float = 1,
+    repeats: Repeats | None = None,
 ) -> dict[str, Any]:
     """For a report. These rows certified the caps, and are `share` of the labels that `unit` names."""
     notes, needed = [], None
@@ -82,8 +102,9 @@ def describe_caps(
         notes.append(f"Errors among the answers stay under {errors} with 95% confidence, at any risk.")
     elif caps.max_error is not None:
         fewest = fewest_answers(caps.max_error)
-        needed = _labels_needed(confidences, correct, planning_rows, caps.max_error)
-        needed = needed and _rounded_up(needed / share)
+        worth = repeats.worth if repeats else 1
+        needed = _labels_needed(confidences, correct, planning_rows, caps.max_error, worth)
+        needed = needed and _rounded_up(needed / share / worth)
         outlook = (
             f"If the most confident answers keep their record, it needs about {needed:,} {unit}"
             if needed
@@ -102,7 +123,7 @@ def describe_caps(
         )
     elif caps.max_refusals is not None and caps.answer_from is None:
         notes.append(f"Failed calls alone take refusals past {refusals}. Everything else is answered.")
-    elif caps.max_refusals is not None and caps.answer_from == 0:
+    elif caps.max_refusals is not None and caps.answer_from == 0 and not caps.tied_refused:
         notes.append(f"To keep refusals under {refusals} on these labels, everything is answered.")
     elif caps.max_refusals is not None:
         notes.append(f"Refusals stay under {refusals} with 95% confidence, at any risk.")
@@ -119,6 +140,29 @@ def describe_caps(
 def _tally(confidences: np.ndarray, correct: np.ndarray, thresholds: np.ndarray) -> list[np.ndarray]:
     """The answers and the errors at each threshold."""
     return [len(rows) - np.searchsorted(np.sort(rows), thresholds) for rows in (confidences, confidences[~correct])]
+
+
+def _chances(
+    confidences: np.ndarray, correct: np.ndarray, thresholds: np.ndarray, cap: float, repeats: Repeats | None
+) -> np.ndarray:
+    """At each threshold, the chance of so few errors if the cap were broken.
+
+    With repeats, the error rate is that of the rows, and the sample size is the effective one (Korn and Graubard 1998).
+    A frequent question is no sample of anything: its errors use up the cap, and its right answers prove nothing.
+    """
+    if repeats is None:
+        return _at_most(*_tally(confidences, correct, thresholds)[::-1], cap)
+    ordinary = ~repeats.frequent
+    answers, errors = _tally(confidences[ordinary], correct[ordinary], thresholds)
+    frequent, frequent_errors = _tally(confidences[~ordinary], correct[~ordinary], thresholds)
+    size = repeats[ordinary][np.argsort(-confidences[ordinary])].independent_so_far()[answers]
+    answers = np.maximum(answers, 1)
+    return _at_most(size * errors / answers, size, cap - np.maximum(frequent_errors - cap * frequent, 0) / answers)
+
+
+def _at_most(count: np.ndarray, size: np.ndarray | float, share: np.ndarray | float) -> np.ndarray:
+    """The binomial distribution function, for counts that need not be whole."""
+    return np.where(count < size, betainc(np.maximum(size - count, 1e-9), count + 1, 1 - np.clip(share, 0, 1)), 1.0)
 
 
 def _shares(rows: int) -> np.ndarray:
@@ -144,20 +188,31 @@ def _passes(chances: np.ndarray, rows: int, cap: float) -> np.ndarray:
     return passed
 
 
-def _answer_from(confidences: np.ndarray, failures: int, cap: float) -> float | None:
-    """The highest confidence that, with 95% confidence, has no more than `cap` of all questions below it."""
-    rows = len(confidences) + failures
-    below = int(np.sum(bdtr(np.arange(rows), rows, cap) <= DOUBT)) - 1 - failures
-    if below < 0:
-        return 0.0 if failures <= cap * rows else None
-    return float(np.sort(confidences)[below])
+def _answer_from(confidences: np.ndarray, failures: int, cap: float, repeats: Repeats) -> tuple[float | None, float]:
+    """The highest confidence that, with 95% confidence, has no more than `cap` of all questions below it.
+
+    Also the share of the questions at exactly that confidence which there is room to refuse.
+    """
+    ordered, frequent = np.sort(confidences[~repeats.frequent]), np.sort(confidences[repeats.frequent])
+    rows, below = len(ordered) + failures, np.arange(len(ordered))
+    tied = below - np.searchsorted(ordered, ordered)
+    # A frequent question's copies all go one way, so in a tie they count as refused.
+    lost = np.where(tied, np.searchsorted(frequent, ordered, "right"), np.searchsorted(frequent, ordered))
+    room = cap - np.maximum(lost - cap * len(frequent), 0) / max(rows, 1)
+    worth = repeats.worth
+    if not (passing := int(np.sum(_at_most((below + failures) * worth, rows * worth, room) <= DOUBT))):
+        return (0.0 if failures <= cap * (rows + len(frequent)) else None), 0.0
+    threshold = ordered[passing - 1]
+    return float(threshold), float(tied[passing - 1] / np.sum(ordered == threshold))
 
 
-def _labels_needed(confidences: np.ndarray, correct: np.ndarray, planning_rows: int, cap: float) -> int | None:
+def _labels_needed(
+    confidences: np.ndarray, correct: np.ndarray, planning_rows: int, cap: float, worth: float
+) -> int | None:
     """The size at which these tests would usually pass, if every threshold's error rate stayed as it is."""
     if not (rows := len(confidences)):
         return fewest_answers(cap)
-    size = 1.2 * rows
+    size = 1.2 * rows * worth
     while size < MOST_ROWS:
         shares = _shares(int(size))
         # Few planning rows place a threshold loosely, and it may take in worse answers than it was meant to.

@@ -28,7 +28,7 @@ from demur.eval.results import Runner
 from demur.eval.tracking import tracked
 from demur.models.connect import ModelLike, connect, default_threads, for_run, reconnect
 from demur.optimize.candidates import Signal, sort_signals
-from demur.optimize.certify import checked_caps, fewest_answers
+from demur.optimize.certify import checked_caps, fewest_answers, rows_for_refusals
 from demur.optimize.dspy_optimizers import OPTIMIZERS
 from demur.optimize.finish import unseen_by
 from demur.optimize.job import DEFAULT_OPTIMIZER, Job, trial_fields
@@ -138,12 +138,14 @@ def compile(
     preset = preset_for(auto, embedded=embedded, validation=validation_rows, test=test_rows)
     preset = replace(preset, trials=1 if previous else preset.trials + len(asked_for) + len(own))
     to_certify = 0 if max_error is None else max(2 * preset.rows.validation, 4 * fewest_answers(max_error))
-    rows = split(dataset, preset.rows, seed, to_certify)
+    if_spare = 0 if max_refusals is None else max(rows_for_refusals(max_refusals) - preset.rows.validation, 0)
+    rows = split(dataset, preset.rows, seed, to_certify, if_spare=if_spare)
     rows = unseen_by(rows, previous) if previous else rows
     # Under a cap on calls, room for long decisions would come out of the rows.
     longest = LONGEST_WITH_SIGNALS if asked_for or (auto != "light" and max_calls is None) else 3
-    budget = Budget(preset, rows.sizes, embedded, longest, len(rows.certify)).within(max_calls)
-    rows = replace(rows.cut(budget.rows), certify=rows.certify[: budget.certify])
+    frequent = 0 if max_error is None and max_refusals is None else len(rows.frequent)
+    budget = Budget(preset, rows.sizes, embedded, longest, len(rows.certify) + frequent).within(max_calls)
+    rows = replace(rows.cut(budget.rows), certify=rows.certify[: max(budget.certify - frequent, 0)])
 
     ticker = Ticker(budget.likely())
     metered = for_run(connected, max_calls=max_calls, cache=cache)

@@ -13,13 +13,14 @@ from numpy.typing import ArrayLike
 from scipy.optimize import isotonic_regression
 from scipy.special import expit, logit, ndtri
 
-from demur.programs.calibrator import CLIP, CurveCalibrator
+from demur.programs.calibrator import CLIP, ENDS, CurveCalibrator
 
 BINS = 64
 BLEND = np.array([0.55, 0.33, 0.12])  # of the confidence's log-odds, rank and normal score
 BUMPS = np.linspace(0, 1, 8)  # ranks around which the curve may bend, given enough labels
 CAUTION_LABELS = 20  # with this many labels a probability is lowered by one standard error; with 200, by a tenth
 MOST_CAUTION = 1.645
+FAR_OUT = 3  # times the width of the middle four fifths of the log-odds
 _NODES, _NODE_WEIGHTS = np.polynomial.hermite_e.hermegauss(9)
 
 
@@ -46,6 +47,7 @@ SHAPES = (
 
 
 class _Bins(NamedTuple):
+    place: np.ndarray  # the confidence that stands for the bin
     log_odds: np.ndarray
     rank: np.ndarray
     right: np.ndarray
@@ -59,40 +61,42 @@ def log_odds(confidences: ArrayLike) -> np.ndarray:
 
 def usual_range(odds: np.ndarray) -> tuple[float, float]:
     """Exactly 0 or 1 is a rounded figure, so it counts as one step past the others and not as infinitely far."""
-    inner = odds[np.abs(odds) < logit(1 - 2 * CLIP)]
+    inner = odds[np.isfinite(odds)]
     return (float(inner.min()) - 1, float(inner.max()) + 1) if len(inner) else (-1.0, 1.0)
 
 
-def fit_curve(confidences: ArrayLike, correct: ArrayLike, final_size: int = 0) -> CurveCalibrator:
-    """A trial fit on part of the labels gives `final_size`, so as to be only as cautious as the final fit will be."""
+def fit_curve(confidences: ArrayLike, correct: ArrayLike, final_size: int = 0, worth: float = 1) -> CurveCalibrator:
+    """A trial fit on part of the labels gives `final_size`, so as to be only as cautious as the final fit will be.
+
+    Where questions recur, each row is `worth` only that share of a label.
+    """
     raw, right = np.asarray(confidences, dtype=float), np.asarray(correct, dtype=bool)
     if not len(raw):
-        return CurveCalibrator((0.0,), (0.0,))  # no evidence is no licence to answer
-    bins = _binned(raw, right)
+        return CurveCalibrator((0.0,), (0.0,), exact=True)  # no evidence is no licence to answer
+    bins = _binned(raw, right, worth)
     terms = _terms(bins)
     evidence, means, squares = map(np.array, zip(*(_posterior(shape, terms, bins) for shape in SHAPES), strict=True))
     weights = np.exp(evidence - evidence.max())
     mean, square = (np.average(moment, axis=0, weights=weights) for moment in (means, squares))
     mean = np.clip(mean, CLIP, 1 - CLIP)
     error = np.sqrt(np.maximum(square - mean**2, 0)) / (mean * (1 - mean))  # in log-odds
-    cautious = expit(logit(mean) - min(CAUTION_LABELS / max(len(raw), final_size), MOST_CAUTION) * error)
+    labels = worth * max(len(raw), final_size)
+    cautious = expit(logit(mean) - min(CAUTION_LABELS / labels, MOST_CAUTION) * error)
     # A downward stretch is nearly always noise, and acting on it would answer exactly where the model doubts.
     rising = isotonic_regression(cautious, weights=bins.rows).x
-    places = np.clip(expit(bins.log_odds), raw.min(), raw.max())
-    return CurveCalibrator((float(raw.min()), *places.tolist()), (float(rising[0]), *rising.tolist()))
+    return CurveCalibrator((float(raw.min()), *bins.place.tolist()), (float(rising[0]), *rising.tolist()), exact=True)
 
 
 def probabilities(curve: CurveCalibrator, confidences: np.ndarray) -> np.ndarray:
     """`curve.probability` for many confidences at once."""
-    found: np.ndarray = expit(
-        np.interp(log_odds(confidences), log_odds(curve.confidences), log_odds(curve.probabilities))
-    )
+    asked, knots = (np.clip(logit(c), *ENDS) if curve.exact else log_odds(c) for c in (confidences, curve.confidences))
+    found: np.ndarray = expit(np.interp(asked, knots, log_odds(curve.probabilities)))
     below = confidences < curve.confidences[0]
     found[below] = curve.probabilities[0] * confidences[below] / curve.confidences[0]
     return found
 
 
-def _binned(raw: np.ndarray, right: np.ndarray) -> _Bins:
+def _binned(raw: np.ndarray, right: np.ndarray, worth: float) -> _Bins:
     """Bins of about equal size, which never part equal confidences. The fit then costs the same for any log."""
     ordered, hits = np.sort(raw), np.sort(raw[right])
     marks = ordered[np.arange(BINS) * len(raw) // BINS]
@@ -100,16 +104,23 @@ def _binned(raw: np.ndarray, right: np.ndarray) -> _Bins:
     after_ties = np.searchsorted(ordered, marks[1:][marks[1:] == marks[:-1]], "right")
     starts = np.union1d(np.searchsorted(ordered, marks), after_ties[after_ties < len(raw)])
     count = np.diff(starts, append=len(raw))
-    odds = log_odds(ordered)
-    mean_odds = np.add.reduceat(np.clip(odds, *usual_range(odds)), starts) / count
-    hit_count = np.diff(np.searchsorted(hits, ordered[starts]), append=len(hits))
-    return _Bins(np.maximum.accumulate(mean_odds), (starts + count / 2) / len(raw), hit_count, count)
+    odds = logit(np.clip(ordered, 0, 1))
+    mean_odds = np.maximum.accumulate(np.add.reduceat(np.clip(odds, *usual_range(odds)), starts) / count)
+    first, last, place = ordered[starts], ordered[starts + count - 1], expit(mean_odds)
+    place = np.where((first < 1) & (last > 0), np.clip(place, first, last), np.clip(place, ordered[0], ordered[-1]))
+    hit_count = np.diff(np.searchsorted(hits, first), append=len(hits))
+    rank = (starts + count / 2) / len(raw)
+    return _Bins(np.maximum.accumulate(place), mean_odds, rank, worth * hit_count, worth * count)
 
 
 def _terms(bins: _Bins) -> np.ndarray:
-    scales = np.column_stack([bins.log_odds, bins.rank, ndtri(bins.rank)])
+    low, high = np.interp([0.1, 0.9], bins.rank, bins.log_odds)
+    reach = FAR_OUT * (high - low)  # one confidence of 1e-300 must not squeeze all the others together
+    scales = np.column_stack([np.clip(bins.log_odds, low - reach, high + reach), bins.rank, ndtri(bins.rank)])
+    scales -= scales[0]  # exactly, so that a scale with no spread is all zeros
     scales -= np.average(scales, axis=0, weights=bins.rows)
-    scales /= np.sqrt(np.average(scales**2, axis=0, weights=bins.rows)) + 1e-9
+    spread = np.sqrt(np.average(scales**2, axis=0, weights=bins.rows))
+    scales /= np.where(spread > 0, spread, 1)
     blend = scales @ BLEND
     bumps = np.exp(-0.5 * ((bins.rank[:, None] - BUMPS) / 0.12) ** 2)
     return np.column_stack([np.ones_like(blend), blend, scales - blend[:, None], bumps])

@@ -1,6 +1,7 @@
 """Calibrate a chain whose prompts are already settled: by one of DSPy's optimizers, or in a saved program."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import dspy
@@ -11,7 +12,7 @@ from demur.errors import InputError, OutOfCalls
 from demur.eval.results import Runner
 from demur.models.model import TOP_TOKENS
 from demur.optimize.assess import assess, choose
-from demur.optimize.fitting import variant
+from demur.optimize.fitting import fitted, raw_results, variant
 from demur.optimize.search import Found, Trial
 from demur.programs.chain import Chain
 from demur.programs.confidence import TokenProbability
@@ -55,6 +56,17 @@ def refit(chain: Chain, validation: Sequence[Question], runner: Runner, *, has_l
     return Found(fitted, None, [Trial(0, {"chain": "refitted"}, assessment)], 0)
 
 
+def widened(found: Found, validation: Sequence[Question], runner: Runner) -> Found:
+    """After a search on only the first validation rows, the winner's numbers are fitted on them all."""
+    if not found.winner.calibrator:
+        return found
+    try:
+        winner = fitted(found.winner, raw_results(found.winner, validation, runner))
+    except OutOfCalls:
+        return replace(found, ran_out=True)
+    return replace(found, winner=winner, baseline=found.baseline if found.chosen else winner)
+
+
 def unseen_by(rows: Split, previous: Program) -> Split:
     """Never test on what the old program was fitted on, certify on what chose it, or calibrate on its examples."""
     task = previous.chain.task
@@ -68,7 +80,8 @@ def unseen_by(rows: Split, previous: Program) -> Split:
     certify = [row for row in rows.certify if task.digest(row) not in searched]
     if lost := len(rows.certify) - len(certify):
         say(f"{lost:,} rows cannot test the error cap, since they helped to choose the program. New data can.")
-    return Split([], validation, test, rows.overlap + len(rows.test) - len(test), certify)
+    overlap = rows.overlap + len(rows.test) - len(test)
+    return Split([], validation, test, overlap, certify, rows.frequent)
 
 
 def _with(chain: Chain, skills: Mapping[str, dspy.Module]) -> Chain:

@@ -4,6 +4,7 @@ import hashlib
 import inspect
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import dspy
@@ -16,7 +17,7 @@ from demur.eval.results import Result, Runner
 from demur.eval.tracking import Tracker
 from demur.optimize.candidates import Signal, sort_signals
 from demur.optimize.dspy_optimizers import tune
-from demur.optimize.finish import finish_tuned, refit
+from demur.optimize.finish import finish_tuned, refit, widened
 from demur.optimize.fitting import capped, variant
 from demur.optimize.presets import Budget
 from demur.optimize.probe import gives_logprobs
@@ -70,7 +71,7 @@ class Job:
             **{name: value for name, value in extras.items() if value is not None},  # they enter the study's name
         }
 
-    @property
+    @cached_property
     def study_name(self) -> str:
         """Workers join one study exactly when they are doing the same job, wherever each keeps its files."""
         card = self.runner.model.card
@@ -78,7 +79,10 @@ class Job:
         identity = (job, self.dataset.task, self.split.sizes, card.temperature, card.max_tokens, sorted(self.parts))
         signals = (getattr(signal, "function", type(signal)) for signal in sort_signals(self.signals)[0].values())
         own_code = [_source(code) for code in (self.runner.match, *map(type, self.parts.values()), *signals) if code]
-        return "demur-" + hashlib.sha256(ascii((identity, own_code)).encode()).hexdigest()[:12]
+        # Trials that were fitted on other rows, or asked in other words, must not be joined.
+        has_repeats = len(set(map(self.dataset.task.digest, self.dataset.questions))) < len(self.dataset.questions)
+        revision = [2] if self.dataset.task.labels or has_repeats or card.weights else []
+        return "demur-" + hashlib.sha256(ascii((identity, own_code, *revision)).encode()).hexdigest()[:12]
 
     def find_program(self, tracker: Tracker) -> Found:
         """Steps 2 and 3. The test split is not touched, and its share of any cap on calls is held back."""
@@ -86,43 +90,49 @@ class Job:
         cap = meter.max_calls
         meter.max_calls = None if cap is None else cap - self.budget.most_for_test
         try:
-            return self._find(tracker)
+            found = self._find(tracker)
+            if self.previous or self.budget.searched == len(self.split.validation):
+                return found
+            self.runner.ticker.stage("Calibrating the winner", remaining=self.budget.likely(self.budget.preset.trials))
+            return widened(found, self.split.validation, self.runner)
         finally:
             meter.max_calls = cap
 
     def apply_caps(self, found: Found) -> tuple[Found, dict[str, Any] | None]:
         if self.max_error is None and self.max_refusals is None:
             return found, None
-        self.runner.ticker.stage("Certifying the caps", remaining=self.budget.likely(self.budget.preset.trials))
+        self.runner.ticker.stage("Certifying the caps", remaining=self.budget.certify + self.budget.likely_for_test)
         rows, caps = (self.split.validation, self.split.certify), (self.max_error, self.max_refusals)
-        winner, described = capped(found.winner, *rows, self.runner, *caps)
+        winner, described = capped(found.winner, *rows, self.runner, *caps, self.split.frequent)
         return replace(found, winner=winner), described
 
     def score_on_test(self, found: Found) -> dict[str, list[Result]]:
-        """Step 4: the winner and the hand-written methods, once, on the same questions."""
+        """Step 4: the winner on every test question, and the other methods beside it on the first of them."""
         uncapped = variant(found.winner, caps=None) if found.winner.caps else None
         chains = {"compiled": found.winner, "uncapped": uncapped, "calibrated": found.baseline}
         methods: dict[str, dspy.Module] = {name: chain for name, chain in chains.items() if chain}
+        same_calls = [name for name in methods if name != "calibrated" or not found.chosen]
         for name in reversed(self.budget.preset.methods):
             methods[name] = hand_written(name, self.dataset.task, reasoning=self.reasoning)
-        self.runner.ticker.stage(
-            "Scoring on held-out questions",
-            remaining=self.budget.likely(self.budget.preset.trials) - self.budget.certify,
-        )
-        rows: list[list[Result]] = []
+        self.runner.ticker.stage("Scoring on held-out questions", remaining=self.budget.likely_for_test)
+        results: dict[str, list[Result]] = {name: [] for name in methods}
+        test, paired, ours = self.split.test, self.budget.paired, results["compiled"]
         try:
-            rows.extend(self.runner.run_each([(method, self.risk) for method in methods.values()], self.split.test))
+            for names, rows in ((list(methods), test[:paired]), (same_calls, test[paired:])):
+                for row in self.runner.run_each([(methods[name], self.risk) for name in names], rows):
+                    for name, result in zip(names, row, strict=True):
+                        results[name].append(result)
         except OutOfCalls:  # retries used up the reserve
-            if not rows:
+            if not ours:
                 raise
-            say(f"The cap on calls ran out after {len(rows)} of the {len(self.split.test)} test questions.")
-        if len(causes := [row[0].error for row in rows if row[0].error]) > len(rows) / 2:
-            raise ModelError(f"The best program failed on {len(causes)} of {len(rows)} test questions: {causes[-1]}")
-        return {name: [row[index] for row in rows] for index, name in enumerate(methods)}
+            say(f"The cap on calls ran out after {len(ours)} of the {len(test)} test questions.")
+        if len(causes := [result.error for result in ours if result.error]) > len(ours) / 2:
+            raise ModelError(f"The best program failed on {len(causes)} of {len(ours)} test questions: {causes[-1]}")
+        return results
 
     def _find(self, tracker: Tracker) -> Found:
         runner, split, preset = self.runner, self.split, self.budget.preset
-        searching = self.optimizer == DEFAULT_OPTIMIZER
+        searching, searched = self.optimizer == DEFAULT_OPTIMIZER, split.validation[: self.budget.searched]
 
         def started(number: int) -> None:
             runner.ticker.stage(f"Trial {number + 1} of {preset.trials}", remaining=self.budget.likely(number))
@@ -157,15 +167,13 @@ class Job:
             call_cost=self.call_cost,
             most_calls=self.budget.longest,
             max_error=self.max_error,
-        ).search(student, split.train, split.validation)
+        ).search(student, split.train, searched)
         if searching:
             return found
 
         runner.ticker.stage(f"Running {self.optimizer}")
-        tuned = tune(
-            self.optimizer, student, split.train, split.validation, runner, trials=preset.trials, seed=self.seed
-        )
-        found = finish_tuned(tuned, found, split.validation, runner, call_cost=self.call_cost, max_error=self.max_error)
+        tuned = tune(self.optimizer, student, split.train, searched, runner, trials=preset.trials, seed=self.seed)
+        found = finish_tuned(tuned, found, searched, runner, call_cost=self.call_cost, max_error=self.max_error)
         for trial in found.trials[1:]:
             log(trial)
         return found

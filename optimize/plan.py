@@ -20,6 +20,12 @@ def announce(job: Job, max_calls: int | None) -> dict[str, Any]:
         f"--auto {job.auto} uses {len(rows.train)} rows for demonstrations, {len(rows.validation)} for validation "
         f"and {len(rows.test)} for the test, in {job.budget.preset.trials} trials on {job.runner.model.card.name}."
     )
+    if job.budget.paired < len(rows.test):
+        say(
+            f"The hand-written methods take longer, so they are scored on the first {job.budget.paired} test questions."
+        )
+    if rows.certify and job.max_error is None:
+        say(f"A further {len(rows.certify)} rows help to set the cap on refusals.")
     if job.max_error is not None:
         say(f"A further {len(rows.certify)} rows, which the search never sees, test the error cap.")
         if len(rows.certify) < (fewest := fewest_answers(job.max_error)):
@@ -38,5 +44,6 @@ def announce(job: Job, max_calls: int | None) -> dict[str, Any]:
         reasoned_share=0.4 if job.reasoning else 0,
     ) | {"most_calls": most}
     say(estimate.describe(planned))
-    sizes = asdict(rows.sizes) | ({} if job.max_error is None else {"certify": len(rows.certify)})
-    return job.settings | {"split": sizes, "left_out": rows.overlap, "estimate": planned}
+    sizes = asdict(rows.sizes) | ({"certify": len(rows.certify)} if rows.certify or job.max_error else {})
+    frequent = {"questions": len(set(map(dataset.task.digest, rows.frequent))), "share": sum(rows.frequent.values())}
+    return job.settings | {"split": sizes, "left_out": rows.overlap, "frequent": frequent, "estimate": planned}

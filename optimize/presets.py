@@ -16,13 +16,15 @@ class Preset:
     trials: int
     demo_sets: int
     methods: tuple[str, ...] = METHODS
+    searched: int | None = None  # validation rows that every trial may use; only the winner gets the rest
+    paired: int | None = None  # test rows on which the other methods are scored too
 
 
-# The embedded model takes seconds a call: these last about 8 minutes, an hour and several hours on two cores.
+# The embedded model takes seconds a call: these last about ten minutes, an hour and several hours on two cores.
 EMBEDDED = {
-    "light": Preset(Sizes(16, 32, 24), trials=3, demo_sets=2, methods=("stepwise", "chain")),
-    "medium": Preset(Sizes(20, 100, 110), trials=10, demo_sets=3),
-    "heavy": Preset(Sizes(60, 400, 600), trials=19, demo_sets=5),
+    "light": Preset(Sizes(16, 120, 270), 3, 2, methods=("stepwise", "chain"), searched=30, paired=8),
+    "medium": Preset(Sizes(20, 200, 600), trials=10, demo_sets=3, searched=100, paired=80),
+    "heavy": Preset(Sizes(60, 400, 1500), trials=19, demo_sets=5, paired=600),
 }
 HOSTED = {
     "light": Preset(Sizes(24, 150, 200), trials=6, demo_sets=2),
@@ -52,18 +54,36 @@ class Budget:
     certify: int = 0  # rows of the fourth split
 
     @property
+    def searched(self) -> int:
+        return min(self.rows.validation, self.preset.searched or self.rows.validation)
+
+    @property
+    def paired(self) -> int:
+        return min(self.rows.test, self.preset.paired or self.rows.test)
+
+    @property
     def most_for_test(self) -> int:
         """With the fourth split. The hand-written chain takes three calls, and the calibrated one two."""
-        return self.rows.test * (self.longest + 3 + 2 + self._one_call_methods) + self.certify * self.longest
+        return (self.rows.test + self.certify) * self.longest + self.paired * (3 + 2 + self._one_call_methods)
 
     @property
     def most(self) -> int:
-        return 2 + self.rows.train + self.longest * self.preset.trials * self.rows.validation + self.most_for_test
+        decisions = (self.preset.trials - 1) * self.searched + self.rows.validation
+        return 2 + self.rows.train + self.longest * decisions + self.most_for_test
 
     def likely(self, from_trial: int = 0) -> int:
         shares = [1.0 if trial <= self.preset.demo_sets else 0.6 for trial in range(from_trial, self.preset.trials)]
-        test = self.rows.test * (1 + 3 + (not self.embedded) + self._one_call_methods)
-        return round(sum(shares) * self.rows.validation) + test + self.certify
+        return (
+            round(sum(shares) * self.searched)
+            + self.rows.validation
+            - self.searched
+            + self.certify
+            + self.likely_for_test
+        )
+
+    @property
+    def likely_for_test(self) -> int:
+        return self.rows.test + self.paired * (3 + 1 + self._one_call_methods)
 
     def within(self, max_calls: int | None) -> "Budget":
         """With fewer rows, if the cap could not otherwise cover the first trial and the test."""
@@ -71,9 +91,12 @@ class Budget:
         needed = 2 + 2 * rows.validation + self.most_for_test
         if max_calls is None or max_calls >= needed:
             return self
-        validation, test = (max(FEWEST_ROWS, int(n * 0.8 * max_calls / needed)) for n in (rows.validation, rows.test))
-        sizes = Sizes(rows.train, min(validation, rows.validation), min(test, rows.test))
-        smaller = replace(self, rows=sizes, certify=int(self.certify * 0.8 * max_calls / needed))
+        share = 0.8 * max_calls / needed
+        validation, test, paired = (
+            min(n, max(FEWEST_ROWS, int(n * share))) for n in (rows.validation, rows.test, self.paired)
+        )
+        smaller = replace(self, rows=Sizes(rows.train, validation, test), certify=int(self.certify * share))
+        smaller = replace(smaller, preset=replace(self.preset, paired=paired))
         if (fewest := 2 + 2 * smaller.rows.validation + smaller.most_for_test) > max_calls:
             raise InputError(
                 f"--max-calls {max_calls} cannot cover even one trial and its test. Allow {fewest} or more."

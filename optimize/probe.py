@@ -14,10 +14,11 @@ PROBES = 5
 
 def gives_logprobs(runner: Runner, task: Task, questions: Sequence[Question]) -> bool:
     """Ask as the first trial will. A server that rejects the request for them counts as giving none."""
+    answer = Answer(task, logprobs=True, sheet=not task.labels)
     for question in questions[:PROBES]:
         try:
             with runner.model.in_use():
-                guess = Answer(task, logprobs=True)(question=question.question, choices=list(question.choices))
+                guess = answer(question=question.question, choices=list(question.choices))
         except dspy.DSPyError as error:
             if "logprob" in error.message.lower():
                 break

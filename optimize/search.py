@@ -84,6 +84,7 @@ class RiskSearch(Teleprompter):
         risk, parts = Risk.parse(student.risk), saved.own_parts(student)
         space = Space(student.task, risk, self.demo_sets, self.has_logprobs, self.reasoning, parts)
         space = replace(space, asked_for=self.asked_for, own_signals=self.own_signals, most_calls=self.most_calls)
+        space = replace(space, prefills=self.runner.model.prefills)
         space.check()
         demos = Demonstrations(trainset, student.task, risk, self.runner, self.seed, reasoning=self.reasoning)
         study = open_study(self.study_name, self.storage)
@@ -99,7 +100,7 @@ class RiskSearch(Teleprompter):
             record = saved.from_state(trial.user_attrs["program"], "The study's trial")
             return saved.to_chain(record, parts, self.own_signals)
 
-        winner = _leader(study)
+        winner = self._leader(study)
         trials = [_trial(trial.user_attrs) for trial in finished(study)]
         return Found(program(winner), program(_complete(study)[0]), trials, winner.user_attrs["slot"], ran_out)
 
@@ -108,7 +109,7 @@ class RiskSearch(Teleprompter):
     ) -> float:
         self.on_start(slot)
         study = trial.study
-        leader = _leader(study) if _complete(study) else None
+        leader = self._leader(study) if _complete(study) else None
         lost = [t for t in study.get_trials(states=[TrialState.FAIL]) if t.user_attrs.get("slot") == slot]
         if lost and "recipe" in lost[-1].user_attrs:
             fixed: Recipe | None = Recipe(**lost[-1].user_attrs["recipe"])
@@ -142,6 +143,11 @@ class RiskSearch(Teleprompter):
             raise optuna.TrialPruned
         return assessment.value
 
+    def _leader(self, study: optuna.Study) -> FrozenTrial:
+        trials = _complete(study)
+        assessments = [_trial(trial.user_attrs).assessment for trial in trials]
+        return trials[choose(assessments, favour_demos=self.runner.model.prefills)]
+
 
 def _rung_sizes(questions: int) -> list[int]:
     first = max(FEWEST_TO_PRUNE, math.ceil(questions / 3))
@@ -159,11 +165,6 @@ def _is_behind(candidate: Assessment, leader: Assessment) -> bool:
 
 def _complete(study: optuna.Study) -> list[FrozenTrial]:
     return [trial for trial in finished(study) if trial.state == TrialState.COMPLETE]
-
-
-def _leader(study: optuna.Study) -> FrozenTrial:
-    trials = _complete(study)
-    return trials[choose([_trial(trial.user_attrs).assessment for trial in trials])]
 
 
 def _trial(attributes: dict[str, Any]) -> Trial:

@@ -8,11 +8,17 @@ from itertools import pairwise
 from demur.programs.decision import Belief
 
 CLIP = 1e-9
+ENDS = (-746.0, 38.0)  # log-odds for 0 and 1: just past those of the floats next to them
 
 
 def logit(confidence: float) -> float:
     clipped = min(max(confidence, CLIP), 1 - CLIP)
     return math.log(clipped / (1 - clipped))
+
+
+def exact_logit(confidence: float) -> float:
+    """Tells apart any two confidences, however near to 0 or 1."""
+    return math.log(confidence) - math.log1p(-confidence) if 0 < confidence < 1 else ENDS[confidence >= 1]
 
 
 def sigmoid(log_odds: float) -> float:
@@ -46,6 +52,7 @@ class CurveCalibrator(Calibrator):
 
     confidences: tuple[float, ...]
     probabilities: tuple[float, ...]
+    exact: bool = False  # curves of program format 2 and policy format 1 were fitted on clipped confidences
 
     def __post_init__(self) -> None:
         if not self.confidences or len(self.confidences) != len(self.probabilities):
@@ -59,6 +66,8 @@ class CurveCalibrator(Calibrator):
             return self.probabilities[0] * confidence / self.confidences[0] if confidence > 0 else 0.0
         if above == len(self.confidences):
             return self.probabilities[-1]
-        left, right = map(logit, self.confidences[above - 1 : above + 1])
+        left, right, at = map(
+            exact_logit if self.exact else logit, (*self.confidences[above - 1 : above + 1], confidence)
+        )
         low, high = map(logit, self.probabilities[above - 1 : above + 1])
-        return sigmoid(low + (high - low) * (logit(confidence) - left) / (right - left or 1))
+        return sigmoid(low + (high - low) * (at - left) / (right - left or 1))

@@ -1,11 +1,13 @@
 """Apply the caps on errors and refusals. They are thresholds on the raw confidence, certified in `demur.optimize`."""
 
+import hashlib
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
 from demur.programs.calibrator import Calibrator
 from demur.programs.decision import Belief, Decision, Guess
+from demur.question import fold
 from demur.risk import Risk
 
 
@@ -28,6 +30,7 @@ class Caps:
     max_refusals: float | None = None
     answer_from: float | None = None  # the highest threshold that keeps the refusal cap; None if none does
     certified_on: tuple[str, ...] = ()  # digests of a program's fourth split, which a refit may use again
+    tied_refused: float = 0.0  # the share of the questions at exactly `answer_from` that the cap has room to refuse
 
     @property
     def keeping_both(self) -> list[Certified]:
@@ -50,11 +53,13 @@ class Caps:
         guess: Guess | None,
         belief: Belief,
         uncapped: Callable[[], Decision],
+        key: str | None = None,
     ) -> Decision:
+        """`key` names the question. It settles a tie at the refusal cap, and always in the same way."""
         if self.max_error is None:
             cut = self.answer_from or 0.0
             decision = uncapped()
-            if decision.action == "refuse" and raw >= cut:
+            if decision.action == "refuse" and (raw > cut or (raw == cut and not self._refuses_tie(key))):
                 reason = f"Answered to keep refusals under {as_percent(self.max_refusals)}, though it may not pay."
                 decision = Decision.of(True, reason, risk, guess, belief)
             decision.threshold = min(risk.threshold, calibrator.probability(cut) if calibrator else cut)
@@ -71,6 +76,12 @@ class Caps:
         decision = Decision.of(raw >= cut, reason, risk, guess, belief)
         decision.threshold = 1.0 if cut > 1 else calibrator.probability(cut) if calibrator else cut
         return decision
+
+    def _refuses_tie(self, key: str | None) -> bool:
+        if key is None:
+            return False
+        draw = hashlib.sha256(ascii(fold(key)).encode()).digest()[:6]
+        return int.from_bytes(draw) / 256**6 < self.tied_refused
 
 
 def as_percent(share: float | None) -> str:

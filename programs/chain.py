@@ -1,5 +1,6 @@
 """question ─▶ Answer ─▶ Confidence ─▶ Expected value ─▶ answer or refuse"""
 
+from dataclasses import replace
 from functools import partial
 
 import dspy
@@ -8,6 +9,7 @@ from demur.programs.calibrator import Calibrator
 from demur.programs.caps import Caps
 from demur.programs.decision import Belief, Decision, Guess
 from demur.programs.method import Method
+from demur.programs.runners_up import RunnersUp
 from demur.question import Task
 from demur.risk import Risk, RiskLike
 
@@ -16,6 +18,7 @@ class Chain(Method):
     """The three skills in a row. Any of them can be the user's own module. Caps overrule the last."""
 
     caps: Caps | None = None
+    runners_up: RunnersUp | None = None
 
     def __init__(
         self,
@@ -45,8 +48,13 @@ class Chain(Method):
             raw = belief.probability
             if self.calibrator:
                 belief = self.calibrator(belief)
+            if self.runners_up:
+                belief = replace(belief, rivals=self.runners_up(guess, choices, belief.probability))
             weigh = partial(self.weigh, question, choices, guess, belief, risk)
-            return self.caps.decide(raw, self.calibrator, risk, guess, belief, weigh) if self.caps else weigh()
+            if self.caps:
+                key = "\n".join([question, *sorted(choices)])
+                return self.caps.decide(raw, self.calibrator, risk, guess, belief, weigh, key)
+            return weigh()
         except dspy.DSPyError as error:
             return Decision.failure(error, risk, guess, belief)
 

@@ -28,6 +28,7 @@ class Belief:
     probability: float
     rivals: Mapping[str, float] = field(default_factory=dict)
     signals: Mapping[str, float] = field(default_factory=dict)  # each one's reading, where several were combined
+    score: float | None = None  # a signal's own number, where that is on no scale from 0 to 1
 
 
 class Decision(dspy.Prediction):
@@ -43,6 +44,7 @@ class Decision(dspy.Prediction):
     runners_up: list[dict[str, Any]]  # each has `answer` and `probability`
     reasoning: str | None  # what the model wrote at the step that saw the payoffs, if it was asked to reason
     signals: dict[str, float]
+    token_probabilities: Mapping[str, float]  # by option, and not calibrated
 
     @classmethod
     def of(
@@ -68,6 +70,7 @@ class Decision(dspy.Prediction):
             runners_up=[{"answer": answer, "probability": probability} for answer, probability in rivals],
             reasoning=reasoning,
             signals=dict(belief.signals) if belief else {},
+            token_probabilities=guess.token_probabilities if guess else {},
         )
 
     @classmethod

@@ -3,6 +3,7 @@
 import json
 import os
 from dataclasses import asdict, dataclass, field
+from functools import partial
 from numbers import Integral
 from pathlib import Path
 from typing import Any, Literal
@@ -11,7 +12,7 @@ from pydantic import ValidationError
 
 from demur.errors import InputError
 from demur.files import write_text
-from demur.percentages import DIGITS, ROUNDING, Scale, read_number
+from demur.percentages import DIGITS, ROUNDING, Scale, from_percent, read_number
 from demur.programs import stored
 from demur.programs.calibrator import Calibrator
 from demur.programs.caps import Caps
@@ -19,11 +20,11 @@ from demur.programs.decision import Belief, Decision
 from demur.programs.expected_value import by_arithmetic
 from demur.risk import Risk, RiskLike
 
-FORMAT = 1
+FORMAT = 2  # adds fields with defaults, so a file of format 1 reads as it is
 
 
 class _Saved(stored.Record):
-    format: Literal[1]
+    format: Literal[1, 2]
     kind: Literal["policy"]
     risk: Risk
     calibrator: stored.SavedCalibrator
@@ -42,13 +43,15 @@ class Policy:
     scale: Scale = "fractions"
     report: dict[str, Any] = field(default_factory=dict, repr=False)
 
-    def decide(self, confidence: float | str, risk: RiskLike | None = None) -> Decision:
-        """`confidence` is from 0 to 1, or text such as "97%". If the log held percentages, 97 is one too."""
+    def decide(self, confidence: float | str, risk: RiskLike | None = None, *, id: object = None) -> Decision:
+        """`confidence` is from 0 to 1, or text such as "97%". If the log held percentages, 97 is one too.
+
+        With the question's `id`, a cap on refusals can refuse some of the questions that tie at its threshold.
+        """
         raw, stakes = self._read(confidence), Risk.parse(self.risk if risk is None else risk)
         belief = self.calibrator(Belief(raw))
-        if self.caps:
-            return self.caps.decide(raw, self.calibrator, stakes, None, belief, lambda: by_arithmetic(stakes, belief))
-        return by_arithmetic(stakes, belief)
+        weigh, key = partial(by_arithmetic, stakes, belief), None if id is None else str(id)
+        return self.caps.decide(raw, self.calibrator, stakes, None, belief, weigh, key) if self.caps else weigh()
 
     def save(self, path: str | os.PathLike[str]) -> None:
         state = {
@@ -71,10 +74,11 @@ class Policy:
         is_whole = isinstance(confidence, Integral) or str(confidence).strip().isdigit()
         is_percentage = self.scale == "percentages" or (self.scale == "either" and (number > 1 + ROUNDING or is_whole))
         if is_percentage and not has_sign:
-            number /= 100
+            number = from_percent(number)
         if not -ROUNDING <= number <= 1 + ROUNDING:
             raise InputError(f'A confidence is a number from 0 to 1, or text such as "97%"; got {confidence!r}.')
-        return round(min(max(number, 0.0), 1.0), DIGITS)
+        number = min(max(number, 0.0), 1.0)
+        return number if getattr(self.calibrator, "exact", False) else round(number, DIGITS)
 
 
 def load_policy(path: str | os.PathLike[str]) -> Policy:

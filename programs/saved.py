@@ -1,4 +1,4 @@
-"""program.json, formats 1 and 2: what it may hold, and how it becomes a chain again. Reading it runs no code."""
+"""program.json, formats 1 to 3: what it may hold, and how it becomes a chain again. Reading it runs no code."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict
@@ -15,6 +15,7 @@ from demur.programs.caps import Caps
 from demur.programs.chain import Chain
 from demur.programs.confidence import StatedConfidence, TokenProbability
 from demur.programs.expected_value import ExactExpectedValue, ReasonedExpectedValue
+from demur.programs.runners_up import RunnersUp
 from demur.programs.signals import Combiner
 from demur.programs.step import Step
 from demur.programs.stored import Probability, Record
@@ -22,7 +23,7 @@ from demur.question import Task
 from demur.risk import Risk
 from demur.signatures.adapter import usable_demos
 
-FORMAT = 2  # adds curves, combined signals and caps, so a file of format 1 reads as it is
+FORMAT = 3  # each format only adds to the last, so older files read as they are
 SKILLS = ("answer", "confidence", "expected_value")
 _PLAIN = {
     "token-probability": TokenProbability,
@@ -61,6 +62,8 @@ class _Answer(Record):
     instructions: str
     reasoning: bool
     logprobs: bool
+    sheet: bool = False
+    bias: list[Annotated[float, Field(ge=-100, le=100)]] = Field(default_factory=list)
     demos: list[_AnswerDemo]
 
 
@@ -117,13 +120,14 @@ class _Combined(Record):
 
 
 class SavedProgram(Record):
-    format: Literal[1, 2]
+    format: Literal[1, 2, 3]
     model: ModelCard
     risk: Risk
     task: Task
     answer: Annotated[_Answer | _Custom, Field(discriminator="kind")]
     confidence: Annotated[_Signal | _Combined, Field(discriminator="kind")]
     calibrator: stored.SavedCalibrator | None
+    runners_up: RunnersUp | None = None
     caps: Caps | None = None
     expected_value: Annotated[_Reasoned | _Arithmetic | _Custom, Field(discriminator="kind")]
     takes_blind_gains: bool
@@ -152,6 +156,7 @@ def to_state(chain: Chain, card: ModelCard, fitted_on: Iterable[str]) -> dict[st
         "answer": _describe(chain.answer),
         "confidence": _describe(chain.confidence),
         "calibrator": stored.describe_calibrator(chain.calibrator),
+        "runners_up": chain.runners_up and asdict(chain.runners_up),
         "caps": chain.caps and asdict(chain.caps),
         "expected_value": _describe(chain.expected_value),
         "takes_blind_gains": chain.takes_blind_gains,
@@ -183,7 +188,7 @@ def to_chain(
     """The file records the user's own code by name only: `parts` holds their skills, and `own` their signals."""
     check_skills(parts)
     answer = parts.get("answer") or _build(saved.answer, "answer", saved.task)
-    return Chain(
+    chain = Chain(
         answer,
         parts.get("confidence") or _build_confidence(saved.confidence, saved.task, answer, own or {}),
         parts.get("expected_value") or _build(saved.expected_value, "expected_value", saved.task),
@@ -193,6 +198,8 @@ def to_chain(
         task=saved.task,
         risk=saved.risk,
     )
+    chain.runners_up = saved.runners_up
+    return chain
 
 
 def check_skills(names: Iterable[str]) -> None:
@@ -216,6 +223,7 @@ def _describe(skill: dspy.Module) -> dict[str, Any]:
     kind = type(skill)  # exact types: a subclass is the user's own code
     if kind is Answer:
         settings = {"reasoning": skill.step.reasons, "logprobs": "logprobs" in skill.step.config}
+        settings |= {"sheet": skill.sheet, "bias": skill.bias}
         return _prompted("model", skill.step, _AnswerDemo, settings)
     if kind is StatedConfidence:
         return _prompted("stated", skill.step, _ConfidenceDemo, {"sees_reasoning": skill.sees_reasoning})
@@ -232,7 +240,7 @@ def _describe(skill: dspy.Module) -> dict[str, Any]:
     return {"kind": "custom", "name": kind.__qualname__}
 
 
-def _prompted(kind: str, step: Step, demo_type: type[_Demo], settings: dict[str, bool]) -> dict[str, Any]:
+def _prompted(kind: str, step: Step, demo_type: type[_Demo], settings: dict[str, Any]) -> dict[str, Any]:
     kept = [name for name in demo_type.model_fields if name != "choices" or not step.task.labels]
     demos = [{name: demo[name] for name in kept if name in demo} for demo in usable_demos(step.signature, step.demos)]
     return {"kind": kind, "instructions": step.signature.instructions, **settings, "demos": demos}
@@ -258,7 +266,8 @@ def _build(record: Any, skill: str, task: Task) -> dspy.Module:
     module: dspy.Module
     match record:
         case _Answer():
-            module = Answer(task, reasoning=record.reasoning, logprobs=record.logprobs)
+            module = Answer(task, reasoning=record.reasoning, logprobs=record.logprobs, sheet=record.sheet)
+            module.bias = tuple(record.bias)
         case _Stated():
             module = StatedConfidence(task, sees_reasoning=record.sees_reasoning)
         case _Reasoned():

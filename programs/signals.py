@@ -6,6 +6,7 @@ calibrated. It only has to rise with the chance that the guess is right.
 
 import copy
 import math
+from bisect import bisect_right
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -87,7 +88,8 @@ class OrderAgreement(dspy.Module):
             rotated = choices[shift:] + choices[:shift]
             with suppress(UnreadableReply):
                 other = self._listing(rotated)(question=question, choices=rotated)
-                support += (other.token_probabilities or {other.answer: 1.0}).get(guess.answer, 0.0)
+                shares = other.token_probabilities if guess.token_probabilities else {other.answer: 1.0}
+                support += shares.get(guess.answer, 0.0)
         return Belief(support / turns)
 
     def _listing(self, options: list[str]) -> dspy.Module:
@@ -123,16 +125,34 @@ class Checker(dspy.Module):
             raise UnreadableReply(f"The signal {name} gave no number: {error!r}.") from error
         if not math.isfinite(score):
             raise UnreadableReply(f"The signal {name} returned {score}.")
-        return Belief(0.5 + 0.5 * score / (1 + abs(score)))  # any scale, in the same order
+        return Belief(0.5 + 0.5 * score / (1 + abs(score)), score=score)
 
 
 @dataclass(frozen=True)
 class Weight:
-    """Applies to a signal's log-odds, held within the range that was seen in fitting."""
+    """Applies to a signal's standing among those seen in fitting, so that only its order matters, and not its scale.
+
+    `standings` has one for each of `readings`. Programs of format 2 have neither, and weigh the log-odds.
+    """
 
     weight: float
     low: float
     high: float
+    readings: tuple[float, ...] = ()
+    standings: tuple[float, ...] = ()
+
+    def __post_init__(self) -> None:
+        if len(self.readings) != len(self.standings) or list(self.readings) != sorted(self.readings):
+            raise ValueError("a weight needs rising readings, and one standing for each")
+
+    def standing(self, reading: float) -> float:
+        if not self.readings:
+            return min(max(logit(reading), self.low), self.high)
+        above = bisect_right(self.readings, reading)
+        if above in (0, len(self.readings)):
+            return self.high if above else self.low
+        (left, right), (low, high) = self.readings[above - 1 : above + 1], self.standings[above - 1 : above + 1]
+        return low + (high - low) * ((reading - left) / (right - left))
 
 
 @dataclass(frozen=True)
@@ -141,7 +161,7 @@ class Combiner:
     intercept: float = 0.0
 
     def __call__(self, readings: Mapping[str, float]) -> float:
-        terms = (w.weight * min(max(logit(readings[name]), w.low), w.high) for name, w in self.weights.items())
+        terms = (w.weight * w.standing(readings[name]) for name, w in self.weights.items())
         return sigmoid(self.intercept + math.fsum(terms))
 
 
@@ -154,17 +174,16 @@ class CombinedConfidence(dspy.Module):
         self.combiner = combiner or Combiner()
 
     def forward(self, question: str, choices: list[str], guess: Guess) -> Belief:
-        readings, rivals = dict[str, float](), dict[str, float]()
+        readings = {}
         for name, signal in self.signals.items():
-            belief = signal(question=question, choices=choices, guess=guess)
-            reading = belief.probability if isinstance(belief, Belief) else belief
-            if not isinstance(reading, Real) or not 0 <= float(reading) <= 1:
-                raise UnreadableReply(f"The signal {name} must give a number from 0 to 1, not {reading!r}.")
+            reading = signal(question=question, choices=choices, guess=guess)
+            if isinstance(reading, Belief):
+                weighs_log_odds = name in self.combiner.weights and not self.combiner.weights[name].readings
+                reading = reading.probability if reading.score is None or weighs_log_odds else reading.score
+            if not isinstance(reading, Real) or not math.isfinite(reading):
+                raise UnreadableReply(f"The signal {name} must give a finite number, not {reading!r}.")
             readings[name] = float(reading)
-            rivals |= getattr(belief, "rivals", {})
-        probability = self.combiner(readings)
-        share = (1 - probability) / (sum(rivals.values()) or 1)
-        return Belief(probability, {rival: share * raw for rival, raw in rivals.items()}, readings)
+        return Belief(self.combiner(readings), signals=readings)
 
 
 def _as_reply(guess: Guess) -> str:

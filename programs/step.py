@@ -12,6 +12,8 @@ from demur.signatures.adapter import LabelledLines
 class Step(dspy.Predict):
     """A predictor that brings its own adapter, whichever one the host application has configured."""
 
+    adapter: type[LabelledLines] = LabelledLines
+
     def __init__(self, signature: type[dspy.Signature], task: Task | None = None, **config: Any) -> None:
         super().__init__(signature, **config)
         self.task = task or Task()
@@ -21,7 +23,7 @@ class Step(dspy.Predict):
         return "reasoning" in self.signature.fields
 
     def forward(self, **inputs: Any) -> dspy.Prediction:
-        with dspy.context(adapter=LabelledLines(self.task)):
+        with dspy.context(adapter=self.adapter(self.task)):
             return super().forward(**inputs)
 
     def yes_or_no(self, model: Model, **inputs: Any) -> bool | None:

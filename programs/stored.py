@@ -31,9 +31,10 @@ class _Curve(Record):
     kind: Literal["curve"]
     confidences: list[Probability]
     probabilities: list[Probability]
+    exact: bool = False
 
     def build(self) -> Calibrator:
-        return CurveCalibrator(tuple(self.confidences), tuple(self.probabilities))
+        return CurveCalibrator(tuple(self.confidences), tuple(self.probabilities), self.exact)
 
     @model_validator(mode="after")
     def _is_a_curve(self) -> Self:

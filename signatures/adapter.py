@@ -8,7 +8,7 @@ from typing import Any
 import dspy
 from dspy.adapters import Prompt
 from dspy.clients.requests import build_request
-from dspy.lm15 import Message, Request, Response
+from dspy.lm15 import Message, Request, Response, TokenLogprob
 
 from demur.question import Task, option_keys
 from demur.signatures import prompts, replies
@@ -69,7 +69,8 @@ class LabelledLines(dspy.Adapter):
         try:
             if response.finish_reason == "length":
                 raise UnreadableReply(f"The reply was truncated at the limit of {request.config.max_tokens} tokens.")
-            return _read(response, signature, names, choices)
+            last = request.messages[-1]
+            return _read(response, signature, names, choices, last.text or "" if last.role == "assistant" else "")
         except UnreadableReply as error:
             if hasattr(lm, "reject"):
                 lm.reject(request, error.message)
@@ -105,7 +106,11 @@ def _grammar(signature: Signature, name: str, task: Task, choices: Sequence[str]
     return " | ".join(json.dumps(value, ensure_ascii=False) for value in values) if choices else None
 
 
-def _read(response: Response, signature: Signature, names: Sequence[str], choices: Sequence[str]) -> dict[str, Any]:
+def _read(
+    response: Response, signature: Signature, names: Sequence[str], choices: Sequence[str], opening: str
+) -> dict[str, Any]:
+    """A prefilled reply repeats its `opening`, but lists only the tokens after it."""
+    tokens = [TokenLogprob(opening, 0.0)] * bool(opening) + list(response.logprobs or ())
     reply = "".join(part.text for part in response.message.parts if part.type == "text")
     outputs: dict[str, Any] = {}
     if "reasoning" in signature.fields:
@@ -124,7 +129,7 @@ def _read(response: Response, signature: Signature, names: Sequence[str], choice
             raise UnreadableReply(f"The reply has no readable {name.upper()} line. It ends: {reply[-80:]!r}")
         outputs[name] = value.text if isinstance(value, replies.Reading) else value
         if isinstance(value, replies.Reading):
-            outputs["token_probabilities"] = option_probabilities(response.logprobs or (), value, choices)
+            outputs["token_probabilities"] = option_probabilities(tokens, value, choices, reply)
         elif name == "correct":
-            outputs["yes_probability"] = yes_probability(response.logprobs or ())
+            outputs["yes_probability"] = yes_probability(tokens, reply)
     return outputs

@@ -62,6 +62,20 @@ def user_text(inputs: Mapping[str, Any], task: Task) -> str:
     return _defused("\n".join(lines))
 
 
+def sheet_text(demos: Sequence[Mapping[str, Any]], inputs: Mapping[str, Any]) -> str:
+    """Worked questions, and then this one up to the place of its letter."""
+
+    def asked(row: Mapping[str, Any]) -> str:
+        return f"Question:{_fenced(row['question'])}\n{_listed(row['choices'])}\nAnswer:"
+
+    worked = (f"{asked(demo)} {_key(demo['answer'], demo['choices'])}\n\n" for demo in demos)
+    return _defused("".join(worked) + asked(inputs))
+
+
+def sheet_system_text(signature: type[dspy.Signature], task: Task) -> str:
+    return _defused("\n\n".join(filter(None, (signature.instructions, task.instructions))))
+
+
 def reply_text(signature: type[dspy.Signature], outputs: Mapping[str, Any], task: Task, choices: Sequence[str]) -> str:
     """A reply as the model should write it: for demonstrations, and to prefill the lines already given."""
     lines = [outputs["reasoning"]] if "reasoning" in signature.fields and outputs.get("reasoning") else []

@@ -20,6 +20,7 @@ _SECOND_KEY = re.compile(
     r"(?:[\s,/&+]|\((?=or)|\b(?:or|and|maybe|possibly)\b)+[(\[]?(?P<key>[A-Z]|[b-hj-z]|\d+)(?![\w'])"
 )
 _NUMBER = re.compile(r"(?P<number>[-−]?(?:\d+(?:[.,]\d+)?|\.\d+))\s*(?P<percent>\\?%|percent|/\s*100\b)?(?P<rest>.*)")
+NEXT_VALUE = re.compile(r"(?:[ \t*_`$\r]*\n)*(.*)")
 _DECORATION = str.maketrans("", "", '*`${}"')
 
 
@@ -97,8 +98,7 @@ def read_yes_or_no(reply: str, label: str = "CHOICE") -> bool | None:
 
 def _values_after(matches: Iterable[re.Match[str]]) -> list[str]:
     """For each match, the rest of its line, or the next line where the rest is only decoration."""
-    line = re.compile(r"(?:[ \t*_`$\r]*\n)*(.*)")
-    return [value[1].strip() for match in matches if (value := line.match(match.string, match.end()))]
+    return [value[1].strip() for match in matches if (value := NEXT_VALUE.match(match.string, match.end()))]
 
 
 def _value_or_bare(reply: str, label: str) -> str:

@@ -71,9 +71,8 @@ def test_a_refusal_is_a_useful_hand_off(program):
     decision = program(**UNKNOWN)
     assert (decision.action, decision.answer, decision.best_guess, decision.error) == ("refuse", None, "thing 9c", None)
     assert decision.confidence < decision.threshold == 8 / 9 and "88.9%" in decision.reason
-    assert decision.runners_up == [
-        {"answer": "thing 9a", "probability": pytest.approx(0.8 * (1 - decision.confidence))}
-    ]
+    [runner_up] = decision.runners_up  # this model's second choice is seldom right, however much it favours it
+    assert runner_up["answer"] == "thing 9a" and 0 < runner_up["probability"] < 0.5 * (1 - decision.confidence)
 
 
 def test_each_request_may_bring_its_own_risk(program):

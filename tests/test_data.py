@@ -180,12 +180,6 @@ def test_a_title_that_names_a_column_is_not_the_header_of_unlabelled_rows():
     assert [record.cells for record in read_source("new.csv", Layout())[0]] == [{"id": "1", "text": "hello"}]
 
 
-def test_one_much_repeated_question_does_not_use_up_a_split():
-    parts = split(Dataset("d", Task(), items(30) + items(1) * 300), EVERYTHING, 0)
-    used = Counter(q.id for q in parts.train + parts.validation + parts.test)
-    assert len(used) == 30 and 1 < used["0"] <= 5
-
-
 def test_the_starter_set_is_short_distinct_and_balanced():
     starter = load_dataset()
     assert len(set(map(starter.task.digest, starter.questions))) == 500

@@ -29,6 +29,10 @@ def calibrate(
     ] = None,
     encoding: flag.Encoding = "utf-8-sig",
     sheet: flag.Sheet = None,
+    id_column: Annotated[
+        str | None, Option(help="Rows with one value here are repeats of a question.", rich_help_panel=flag.DATA)
+    ] = None,
+    question_column: flag.QuestionColumn = None,
 ) -> None:
     """Fit a policy to logged results, with no model, and say what to expect of it."""
     stakes = Risk.parse(risk)
@@ -48,6 +52,8 @@ def calibrate(
         where=where or (),
         encoding=encoding,
         sheet=sheet,
+        id_column=id_column,
+        question_column=question_column,
     )
     policy = calibrate_log(rows, stakes, max_error, max_refusals)
     policy.save(out)
@@ -57,7 +63,7 @@ def calibrate(
     show.table(policy_table(policy.report))
     show.verdict(policy.report)
     if (lowest := policy.report["answers_from"]) is not None:
-        show.line(f"The lowest logged confidence that it would answer at is {lowest:.9g}.")
+        show.line(f"The lowest logged confidence that it would answer at is {lowest!r}.")
     show.line()
     show.line(f"Wrote {out}. In Python:", "bold")
     show.line(f"  demur.load_policy({str(out)!r}).decide(0.97).action")

@@ -2,15 +2,20 @@
 
 import warnings
 from collections.abc import Callable, Iterable, Sequence
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
 
-from demur.data.columns import NamedColumns
+from demur.data.columns import ID_NAMES, QUESTION_NAMES, NamedColumns, simplified
+from demur.data.repeats import Repeats
 from demur.data.tables import as_text, read_file
 from demur.errors import InputError
-from demur.percentages import DIGITS, ROUNDING, Scale, read_number
+from demur.percentages import ROUNDING, Scale, from_percent, read_number
+from demur.question import fold
 
 CONFIDENCE_NAMES = ("confidence", "conf", "probability", "prob", "score", "confidencescore", "confidencepercent")
 CORRECT_NAMES = ("correct", "iscorrect", "wascorrect", "right", "correctness")
@@ -23,10 +28,16 @@ HIGHEST_RATING = 0.1  # a log that stops at 10 holds ratings, where 1.0 is the l
 Place = Callable[[int], str]
 
 
-class Log(NamedTuple):
+class _Columns(NamedTuple):
     confidences: np.ndarray  # from 0 to 1
     correct: np.ndarray
     scale: Scale
+
+
+class Log(_Columns):
+    """It unpacks as those three."""
+
+    repeats: Repeats | None = None  # None where no question is known to recur
 
 
 def read_log(
@@ -37,21 +48,31 @@ def read_log(
     where: Sequence[str] = (),
     encoding: str = "utf-8-sig",
     sheet: str | None = None,
+    id_column: str | None = None,
+    question_column: str | None = None,
 ) -> Log:
-    """`where` keeps the rows that match each `column=value`."""
+    """`where` keeps the rows that match each `column=value`. Rows that share an id or a question are repeats."""
     if bad := [condition for condition in where if "=" not in condition]:
         raise InputError(f"--where is column=value, not {bad[0]!r}.")
     conditions = [tuple(map(str.strip, condition.split("=", 1))) for condition in where]
+    named = [
+        (flag, (name,)) for flag, name in (("--id-column", id_column), ("--question-column", question_column)) if name
+    ]
     wanted = (
         ("--confidence-column", (confidence_column,) if confidence_column else CONFIDENCE_NAMES),
         ("--correct-column", (correct_column,) if correct_column else CORRECT_NAMES),
         *(("--where", (column,)) for column, _ in conditions),
+        *named,
     )
     layout = NamedColumns(wanted=wanted, encoding=encoding, sheet=sheet)
     places, confidences, correct, models = [], [], [], set()
+    names: list[dict[str, str]] = []
     for place, cells in read_file(path, layout):
-        confidence, right, *others = (cells[name] for name in layout.find(tuple(cells), place))
-        if all(as_text(cell) == value for cell, (_, value) in zip(others, conditions, strict=True)):
+        found = layout.find(tuple(cells), place)
+        confidence, right, *others = (cells[name] for name in found)
+        if all(as_text(cell) == value for cell, (_, value) in zip(others, conditions, strict=False)):
+            naming = found[-len(named) :] if named else _naming_columns(tuple(cells))
+            names.append({column: _name(cells[column], column) for column in naming})
             places.append(place)
             confidences.append(confidence)
             correct.append(right)
@@ -64,10 +85,48 @@ def read_log(
             f"Choose with, for example, --where 'model={max(models)}'.",
             stacklevel=2,
         )
-    return as_log(confidences, correct, places.__getitem__)
+    log = as_log(confidences, correct, places.__getitem__)
+    columns = [[row.get(column, "") for row in names] for column in set().union(*names)]
+    # One value all down a column, such as a prompt's template, does not name questions whose confidences differ.
+    log.repeats = _repeats(
+        [column for column in columns if named or len(set(column)) > 1 or not np.ptp(log.confidences)]
+    )
+    return log
 
 
-def as_log(confidences: Iterable[Any], correct: Iterable[Any], place: Place = lambda row: f"Row {row + 1}") -> Log:
+@lru_cache(maxsize=256)
+def _naming_columns(columns: tuple[str, ...]) -> tuple[str, ...]:
+    """Every column of ids, since one may number the rows and another the questions; and the question's text."""
+    texts = [column for usual in QUESTION_NAMES for column in columns if simplified(column) == usual]
+    return (*(column for column in columns if simplified(column) in (*ID_NAMES, "qid")), *texts[:1])
+
+
+def _name(cell: object, column: str) -> str:
+    """Case and spacing do not make another question, but may make another id."""
+    return as_text(cell) if simplified(column).endswith("id") else fold(as_text(cell))
+
+
+def _repeats(columns: Sequence[Sequence[str]]) -> Repeats | None:
+    """Rows are of one question if any column gives them the same name. An empty cell names nothing."""
+    rows = len(columns[0]) if columns else 0
+    links = [(row, first) for column in columns for row, first in _first_of_its_name(column) if row != first]
+    if not links:
+        return None
+    graph = coo_array((np.ones(len(links)), tuple(np.array(links).T)), shape=(rows, rows))
+    return Repeats.of(connected_components(graph, directed=False)[1])
+
+
+def _first_of_its_name(column: Sequence[str]) -> list[tuple[int, int]]:
+    firsts: dict[str, int] = {}
+    return [(row, firsts.setdefault(name, row)) for row, name in enumerate(column) if name]
+
+
+def as_log(
+    confidences: Iterable[Any],
+    correct: Iterable[Any],
+    place: Place = lambda row: f"Row {row + 1}",
+    ids: Iterable[Any] | None = None,
+) -> Log:
     given, marks = _column(confidences), _column(correct)
     if len(given) != len(marks) or not len(given):
         raise InputError(f"Calibrating needs one result for each confidence; got {len(given):,} and {len(marks):,}.")
@@ -76,7 +135,12 @@ def as_log(confidences: Iterable[Any], correct: Iterable[Any], place: Place = la
         found = _quoted(marks[unclear[0]])
         raise InputError(f"{place(unclear[0])}: `correct` is {found}. Write 1 or 0, yes or no, or true or false.")
     values, scale = _on_one_scale(given, place)
-    return Log(values, right.astype(bool), scale)
+    log = Log(values, right.astype(bool), scale)
+    if ids is not None:
+        if len(names := [as_text(name) for name in ids]) != len(given):
+            raise InputError(f"`ids` needs one id for each confidence; got {len(names):,} for {len(given):,}.")
+        log.repeats = _repeats([names])
+    return log
 
 
 def _column(cells: Iterable[Any]) -> np.ndarray:
@@ -105,7 +169,9 @@ def _on_one_scale(given: np.ndarray, place: Place) -> tuple[np.ndarray, Scale]:
     above_one = ~signed & (values > 1 + ROUNDING)
     fractions = ~signed & (values > 0) & (values < 1)
     percentages = bool(above_one.sum() > fractions.sum())
-    values = np.where(signed | (not percentages), values, values / 100)
+    if percentages:
+        distinct, at = np.unique(values, return_inverse=True)
+        values = np.where(signed, values, np.array([from_percent(value) for value in distinct])[at])
     if len(bad := np.flatnonzero(~((values >= -ROUNDING) & (values <= 1 + ROUNDING)))):
         scale = "the others are percentages" if percentages else "it must be from 0 to 1, or all must be percentages"
         hint = " If these are log-probabilities, take their exponential." if values[bad[0]] < 0 else ""
@@ -116,7 +182,7 @@ def _on_one_scale(given: np.ndarray, place: Place) -> tuple[np.ndarray, Scale]:
         if fractions.mean() > 0.05:
             raise InputError(f"{doubt} Put them all on one scale, or write % after each percentage.")
         warnings.warn(f"{doubt} It was read as one too, as were any others under 1.", stacklevel=4)
-    values = np.round(np.clip(values, 0, 1), DIGITS) + 0.0  # -0.0 is 0
+    values = np.clip(values, 0, 1) + 0.0  # -0.0 is 0
     if percentages and (values.max() <= HIGHEST_RATING or np.any((values > 0) & (values <= 0.01))):
         return values, "percentages"
     return values, "either" if percentages or signed.any() else "fractions"

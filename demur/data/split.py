@@ -1,19 +1,22 @@
-"""Split once, by seed, into train, validation and test, and a fourth split for an error cap."""
+"""Split once, by seed, into train, validation and test, and a fourth split for caps."""
 
 import hashlib
+import math
 from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 from demur.data.dataset import Dataset
+from demur.data.repeats import are_frequent
 from demur.errors import InputError
 from demur.question import Question, Task
 
 FEWEST_QUESTIONS = 10
-MOST_COPIES = 5  # of one question: an alert that was filed 300 times must not use up a split
-TEST_SHARE = 0.4
+TEST_SHARE = 0.4  # and whatever the other splits have no use for
 TRAIN_SHARE = 0.2  # of what the test split leaves
 CERTIFY_SHARE = 0.6  # at most, of what the train split then leaves
+
+Group = list[Question]  # the copies of one question
 
 
 @dataclass(frozen=True)
@@ -29,30 +32,38 @@ class Split:
     validation: list[Question]
     test: list[Question]
     overlap: int = 0  # rows left out of fitting because the given test split has them too
-    certify: list[Question] = field(default_factory=list)  # for an error cap: distinct, and never seen by the search
+    certify: list[Question] = field(default_factory=list)  # for the caps: never seen by the search
+    frequent: Mapping[Question, float] = field(default_factory=dict)  # each one's share of all rows
 
     @property
     def sizes(self) -> Sizes:
         return Sizes(len(self.train), len(self.validation), len(self.test))
 
     def cut(self, sizes: Sizes) -> "Split":
-        parts = self.train[: sizes.train], self.validation[: sizes.validation], self.test[: sizes.test]
-        return Split(*parts, self.overlap, self.certify)
+        train, validation = self.train[: sizes.train], self.validation[: sizes.validation]
+        return replace(self, train=train, validation=validation, test=self.test[: sizes.test])
 
 
-def split(dataset: Dataset, most: Sizes, seed: int, most_to_certify: int = 0) -> Split:
-    """Duplicates stay on one side, and fixed labels keep their proportions."""
-    task = dataset.task
-    groups = [group[:MOST_COPIES] for group in shuffled_groups(dataset.questions, task, seed)]
-    overlap = 0
+def split(dataset: Dataset, most: Sizes, seed: int, most_to_certify: int = 0, *, if_spare: int = 0) -> Split:
+    """Copies of a question stay on one side, and the first rows of a split, however many, are a fair sample.
+
+    A frequent question would decide the score by the side that it fell on. So it steers neither the search nor the
+    calibrator, and is in the test split at its share of the rows. The fourth split has up to `most_to_certify` rows,
+    or up to `if_spare` where no other split wants them.
+    """
+    task, groups = dataset.task, shuffled_groups(dataset.questions, dataset.task, seed)
+    held_out = set(map(task.digest, dataset.held_out or ()))
+    overlap = sum(len(group) for group in groups if held_out and task.digest(group[0]) in held_out)
+    flags = are_frequent([len(group) for group in groups])
+    frequent = [group for group, is_frequent in zip(groups, flags, strict=True) if is_frequent]
+    groups = [group for group, is_frequent in zip(groups, flags, strict=True) if not is_frequent]
+    fourth = max(most_to_certify, if_spare)
     if dataset.held_out is None:
-        test = _take(groups, min(most.test, round(TEST_SHARE * len(dataset.questions))), TEST_SHARE)
+        rows, spare = sum(map(len, groups)), len(groups) - most.train - most.validation - fourth
+        tested = _take(groups, min(most.test, max(round(TEST_SHARE * len(groups)), spare)))
+        test = in_traffic_order(tested, _thinned(frequent, sum(map(len, tested)) / rows, seed))
     else:
-        test = [row for group in shuffled_groups(dataset.held_out, task, seed) for row in group[:MOST_COPIES]][
-            : most.test
-        ]
-        held_out = set(map(task.digest, dataset.held_out))
-        overlap = sum(len(group) for group in groups if task.digest(group[0]) in held_out)
+        test = in_traffic_order(shuffled_groups(dataset.held_out, task, seed))
         groups = [group for group in groups if task.digest(group[0]) not in held_out]
     needed = FEWEST_QUESTIONS - round(TEST_SHARE * FEWEST_QUESTIONS)
     if len(groups) < needed:
@@ -60,36 +71,64 @@ def split(dataset: Dataset, most: Sizes, seed: int, most_to_certify: int = 0) ->
             f"{dataset.name} is too small: compiling needs {FEWEST_QUESTIONS} distinct questions, {needed} of them "
             "outside the test split. Expect useful figures from about 300."
         )
-    train = _take(groups, min(most.train, round(TRAIN_SHARE * sum(map(len, groups)))), TRAIN_SHARE)
+    train = [group[0] for group in _take(groups, min(most.train, round(TRAIN_SHARE * len(groups))))]
+    reserved = min(most_to_certify, int(CERTIFY_SHARE * len(groups)))
+    validation = in_traffic_order(_take(groups, min(most.validation, len(groups) - reserved)))
     # From the far end, so that asking for a cap leaves the other splits as they were wherever there is data to spare.
-    certify = [groups.pop()[0] for _ in range(min(most_to_certify, int(CERTIFY_SHARE * len(groups))))]
-    return Split(train, _take(groups, most.validation, 1), test, overlap, certify)
+    certify = in_traffic_order(groups[::-1])[:fourth] if fourth else []
+    shares = {copy: count / len(dataset.questions) for group in frequent for copy, count in _by_answer(group).items()}
+    return Split(train, validation[: most.validation], test[: most.test], overlap, certify, shares)
 
 
-def shuffled_groups(questions: Sequence[Question], task: Task, seed: int) -> list[list[Question]]:
+def shuffled_groups(questions: Sequence[Question], task: Task, seed: int) -> list[Group]:
     """Groups of duplicates, in an order that depends on the seed and not on the order of the file."""
     by_digest = defaultdict(list)
     for question in questions:
         by_digest[task.digest(question)].append(question)
     strata = defaultdict(list)
-    for digest, group in by_digest.items():
-        draw = int.from_bytes(hashlib.sha256(f"{seed} {digest}".encode()).digest()[:6]) / 256**6
-        strata[group[0].answer if task.labels else None].append((draw, group))
-    # Spacing each label evenly along the order makes every stretch of it a stratified sample.
+    for digest in sorted(by_digest, key=lambda digest: _draw(seed, digest)):
+        strata[by_digest[digest][0].answer if task.labels else None].append(by_digest[digest])
+    # Each label is spaced evenly from a random start, so every stretch of the order holds its fair share of it.
+    starts = {label: _draw(seed, f"label {label}") for label in strata}
     placed = [
-        ((rank + draw) / len(stratum), group)
-        for stratum in strata.values()
-        for rank, (draw, group) in enumerate(sorted(stratum, key=lambda drawn: drawn[0]))
+        ((rank + starts[label]) / len(stratum), group)
+        for label, stratum in strata.items()
+        for rank, group in enumerate(stratum)
     ]
     return [group for _, group in sorted(placed, key=lambda position: position[0])]
 
 
-def _take(groups: list[list[Question]], rows: int, share_of_groups: float) -> list[Question]:
-    """Remove groups from the front until there are enough rows."""
-    taken: list[Question] = []
-    count, limit = 0, max(1, round(share_of_groups * len(groups)))
-    while len(taken) < rows and count < limit:
-        taken += groups[count]
-        count += 1
+def in_traffic_order(*shuffles: Sequence[Group]) -> list[Question]:
+    """The rows, with each question's copies spaced evenly, so that any stretch holds its fair share of them."""
+    placed = [
+        ((copy + (rank + 0.5) / len(groups)) / len(group), row)
+        for groups in shuffles
+        for rank, group in enumerate(groups)
+        for copy, row in enumerate(group)
+    ]
+    return [row for _, row in sorted(placed, key=lambda position: position[0])]
+
+
+def _thinned(groups: Sequence[Group], share: float, seed: int) -> list[Group]:
+    """That share of each group's copies, on average, taken from all along it."""
+    counts = [math.floor(share * len(group) + _draw(seed, f"copies {n}")) for n, group in enumerate(groups)]
+    return [[group[n * len(group) // k] for n in range(k)] for group, k in zip(groups, counts, strict=True)]
+
+
+def _by_answer(group: Group) -> dict[Question, int]:
+    """People label one question in several ways: a copy for each, and how many there are like it."""
+    alike = defaultdict(list)
+    for row in group:
+        alike[row.answer].append(row)
+    return {rows[0]: len(rows) for rows in alike.values()}
+
+
+def _draw(seed: int, name: str) -> float:
+    return int.from_bytes(hashlib.sha256(f"{seed} {name}".encode()).digest()[:6]) / 256**6
+
+
+def _take(groups: list[Group], count: int) -> list[Group]:
+    """Remove groups from the front."""
+    taken = groups[:count]
     del groups[:count]
-    return taken[:rows]
+    return taken
