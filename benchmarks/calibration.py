@@ -19,7 +19,7 @@ import demur
 from demur import Risk
 from demur.data.logs import as_log
 from demur.optimize.calibrate import answers, fit_policy, shuffled, shuffled_by_question
-from demur.optimize.curve import fit_curve
+from demur.optimize.calibration.curve import fit_curve
 
 from harness import timed
 from threshold_peers import BEST, SETUPS, Fit, earned, logistic, mapie_cut, ours

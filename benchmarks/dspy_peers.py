@@ -8,13 +8,13 @@ from dspy.experimental import Noul, ReAnchor
 
 import demur
 from demur import Question, Risk
-from demur.eval.results import Runner
-from demur.optimize.dspy_optimizers import NEVER, shifted_metric
-from demur.programs.answer import Answer
+from demur.eval.scoring.runner import Runner
+from demur.optimize.search.dspy_optimizers import NEVER, shifted_metric
 from demur.programs.chain import Chain
-from demur.programs.confidence import TokenProbability
 from demur.programs.decision import Belief, Decision, Guess
-from demur.programs.expected_value import ExactExpectedValue
+from demur.programs.signals.token_probability import TokenProbability
+from demur.programs.skills.answer import Answer
+from demur.programs.skills.expected_value import ExactExpectedValue
 
 PROPOSAL_TOKENS = 200
 

@@ -17,12 +17,12 @@ from demur import Risk
 from demur.console import others_silenced
 from demur.data.dataset import load_dataset
 from demur.data.split import split
-from demur.eval.plots import score_by_method
-from demur.eval.results import Result, Runner
-from demur.eval.score import always_answering, comparison, score
-from demur.eval.tables import gap, span
+from demur.eval.reports.plots import score_by_method
+from demur.eval.reports.tables import gap, span
+from demur.eval.scoring.runner import Result, Runner
+from demur.eval.scoring.score import always_answering, comparison, score
 from demur.models.connect import connect, for_run
-from demur.optimize.fitting import evidence, raw_results
+from demur.optimize.calibration.chain import evidence, raw_results
 from demur.optimize.presets import preset_for
 
 from dspy_peers import mipro, reanchor

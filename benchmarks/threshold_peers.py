@@ -16,10 +16,10 @@ from sklearn.preprocessing import FunctionTransformer, QuantileTransformer, Stan
 from uqlm.utils.tuner import Tuner
 
 from demur import Risk
-from demur.eval.policy_report import row_points
+from demur.eval.scoring.answering import row_points
 from demur.optimize.calibrate import answers
-from demur.optimize.certify import FIRST_START
-from demur.optimize.curve import fit_curve, log_odds
+from demur.optimize.calibration.caps import FIRST_START
+from demur.optimize.calibration.curve import fit_curve, log_odds
 
 Rule = Callable[[np.ndarray], np.ndarray]
 Fit = Callable[[np.ndarray, np.ndarray, Risk], Rule]

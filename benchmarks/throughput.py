@@ -1,7 +1,7 @@
 """Calls a second with 32 threads against an endpoint that takes 200 ms. Target: 80% of the ideal rate."""
 
 from demur import Risk
-from demur.eval.results import Runner
+from demur.eval.scoring.runner import Runner
 from demur.models.connect import connect
 from demur.programs.baselines import METHODS, hand_written
 

@@ -4,16 +4,17 @@ import os
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from demur import released
 from demur.errors import DemurError, InputError, ModelError
 from demur.question import Question, Task
 from demur.risk import Risk
 
 if TYPE_CHECKING:
     from demur.data.columns import Layout
-    from demur.eval.compare import compare
-    from demur.eval.gamble import gamble
-    from demur.eval.metric import metric
-    from demur.eval.proof_run import run_proofs
+    from demur.eval.experiments.compare import compare
+    from demur.eval.experiments.gamble import gamble
+    from demur.eval.experiments.proofs import run_proofs
+    from demur.eval.scoring.metric import metric
     from demur.optimize.calibrate import calibrate
     from demur.optimize.compile import compile
     from demur.programs.decision import Decision
@@ -48,15 +49,17 @@ _HOMES = {
     "Layout": "data.columns",
     "Policy": "programs.policy",
     "calibrate": "optimize.calibrate",
-    "compare": "eval.compare",
+    "compare": "eval.experiments.compare",
     "compile": "optimize.compile",
     "export": "serving.export",
-    "gamble": "eval.gamble",
+    "gamble": "eval.experiments.gamble",
     "load": "programs.program",
     "load_policy": "programs.policy",
-    "metric": "eval.metric",
-    "run_proofs": "eval.proof_run",
+    "metric": "eval.scoring.metric",
+    "run_proofs": "eval.experiments.proofs",
 }
+
+released.install()
 
 # These libraries would otherwise report usage or fetch price lists. They read the switches as they are imported.
 for _name, _value in {

@@ -11,10 +11,10 @@ import numpy as np
 
 from demur.data.logs import Log, as_log
 from demur.data.repeats import Repeats
-from demur.eval.policy_report import policy_report
-from demur.optimize.certify import MOST_PLANNING_ROWS, checked_caps, describe_caps, fit_caps
-from demur.optimize.curve import fit_curve, probabilities
-from demur.optimize.diagnosis import ConfidenceWarning, diagnose
+from demur.eval.reports.policy import policy_report
+from demur.optimize.calibration.caps import MOST_PLANNING_ROWS, checked_caps, describe_caps, fit_caps
+from demur.optimize.calibration.curve import fit_curve, probabilities
+from demur.optimize.calibration.diagnosis import ConfidenceWarning, diagnose
 from demur.programs.calibrator import CurveCalibrator
 from demur.programs.caps import Caps
 from demur.programs.policy import Policy
@@ -72,7 +72,7 @@ def calibrate_log(log: Log, risk: RiskLike, max_error: float | None, max_refusal
         report["caps"] = describe_caps(caps, *rows, planned, "labels in all", tested, repeats)
         report["notes"] = report["caps"].pop("notes") + _tie_note(caps, curve, stakes, raw) + report["notes"]
     policy = Policy(curve, stakes, caps, log.scale)
-    return replace(policy, report=report | {"auroc": auroc, "warnings": doubts})
+    return replace(policy, report={**report, "auroc": auroc, "warnings": doubts})
 
 
 def fit_policy(

@@ -1,13 +1,13 @@
 """The hand-written methods, as published: no demonstrations and no calibration."""
 
 from demur.errors import InputError
-from demur.programs.answer import Answer
 from demur.programs.chain import Chain
-from demur.programs.confidence import StatedConfidence
 from demur.programs.decision import Belief, Decision, Guess
-from demur.programs.expected_value import ReasonedExpectedValue, models_choice
 from demur.programs.method import Method
-from demur.programs.step import Step
+from demur.programs.signals.stated import StatedConfidence
+from demur.programs.skills.answer import Answer
+from demur.programs.skills.expected_value import ReasonedExpectedValue, models_choice
+from demur.programs.skills.step import Step
 from demur.question import Task
 from demur.risk import Risk
 from demur.signatures.prompts import describe_payoffs

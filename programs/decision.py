@@ -20,6 +20,10 @@ class Guess:
     reasoning: str = ""
     token_probabilities: Mapping[str, float] = field(default_factory=dict)
 
+    def as_reply(self) -> str:
+        """For a signal that reads text: the reasoning, if any, and then the answer."""
+        return f"{self.reasoning}\nANSWER: {self.answer}".lstrip()
+
 
 @dataclass(frozen=True)
 class Belief:

@@ -6,28 +6,29 @@ from dataclasses import asdict, dataclass, field
 from functools import partial
 from numbers import Integral
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 from pydantic import ValidationError
 
 from demur.errors import InputError
 from demur.files import write_text
 from demur.percentages import DIGITS, ROUNDING, Scale, from_percent, read_number
-from demur.programs import stored
 from demur.programs.calibrator import Calibrator
 from demur.programs.caps import Caps
 from demur.programs.decision import Belief, Decision
-from demur.programs.expected_value import by_arithmetic
+from demur.programs.skills.expected_value import by_arithmetic
+from demur.programs.storage import records
+from demur.reports import PolicyReport
 from demur.risk import Risk, RiskLike
 
 FORMAT = 2  # adds fields with defaults, so a file of format 1 reads as it is
 
 
-class _Saved(stored.Record):
+class _Saved(records.Record):
     format: Literal[1, 2]
     kind: Literal["policy"]
     risk: Risk
-    calibrator: stored.SavedCalibrator
+    calibrator: records.SavedCalibrator
     caps: Caps | None
     scale: Scale
     report: dict[str, Any]
@@ -41,7 +42,7 @@ class Policy:
     risk: Risk
     caps: Caps | None = None
     scale: Scale = "fractions"
-    report: dict[str, Any] = field(default_factory=dict, repr=False)
+    report: PolicyReport = field(default_factory=lambda: cast(PolicyReport, {}), repr=False)
 
     def decide(self, confidence: float | str, risk: RiskLike | None = None, *, id: object = None) -> Decision:
         """`confidence` is from 0 to 1, or text such as "97%". If the log held percentages, 97 is one too.
@@ -58,13 +59,13 @@ class Policy:
             "format": FORMAT,
             "kind": "policy",
             "risk": asdict(self.risk),
-            "calibrator": stored.describe_calibrator(self.calibrator),
+            "calibrator": records.describe_calibrator(self.calibrator),
             "caps": self.caps and asdict(self.caps),
             "scale": self.scale,
             "report": self.report,
         }
         try:
-            write_text(Path(path), json.dumps(stored.sealed(state), indent=2) + "\n")
+            write_text(Path(path), json.dumps(records.sealed(state), indent=2) + "\n")
         except OSError as error:
             raise InputError(f"Cannot write the policy to {path}: {error.strerror}.") from None
 
@@ -91,7 +92,7 @@ def load_policy(path: str | os.PathLike[str]) -> Policy:
         raise InputError(f"{path} is not a whole demur policy; it may be truncated ({error}).") from None
     if_edited = "was edited after it was fitted, so its report and caps no longer hold. Restore it or calibrate again."
     try:
-        saved = _Saved.model_validate(stored.unsealed(state, os.fspath(path), "policy", FORMAT, if_edited))
+        saved = _Saved.model_validate(records.unsealed(state, os.fspath(path), "policy", FORMAT, if_edited))
     except ValidationError as error:
-        raise stored.invalid(os.fspath(path), "policy", error) from None
-    return Policy(saved.calibrator.build(), saved.risk, saved.caps, saved.scale, saved.report)
+        raise records.invalid(os.fspath(path), "policy", error) from None
+    return Policy(saved.calibrator.build(), saved.risk, saved.caps, saved.scale, cast(PolicyReport, saved.report))

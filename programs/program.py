@@ -15,11 +15,11 @@ from demur.errors import InputError, ModelError
 from demur.files import write_text
 from demur.models.connect import ModelLike, reconnect, same_model
 from demur.models.model import Model, ModelCard
-from demur.programs import saved
 from demur.programs.chain import Chain
 from demur.programs.decision import Decision
 from demur.programs.method import Awaitable
-from demur.programs.signals import CheckerFunction, own_signals
+from demur.programs.signals.own import CheckerFunction, own_signals
+from demur.programs.storage import program_file
 from demur.risk import Risk, RiskLike
 from demur.threads import ordered_map
 
@@ -115,16 +115,16 @@ class Program(Awaitable, Parameter):
         self.load_state(read_state(path))
 
     def dump_state(self, json_mode: bool = True) -> dict[str, Any]:
-        return saved.to_state(self.chain, self.card, self.fitted_on)
+        return program_file.to_state(self.chain, self.card, self.fitted_on)
 
     def load_state(self, state: dict[str, Any], *, allow_unsafe_lm_state: bool = False) -> None:
-        record = saved.from_state(state, "The saved state")
+        record = program_file.from_state(state, "The saved state")
         own = {
             skill: part
-            for skill, part in saved.own_parts(self.chain).items()
+            for skill, part in program_file.own_parts(self.chain).items()
             if getattr(record, skill).kind == "custom"
         }
-        self.chain = saved.to_chain(record, own, saved.own_signals(self.chain))
+        self.chain = program_file.to_chain(record, own, program_file.own_signals(self.chain))
         self.card, self.fitted_on, self._default = record.model, frozenset(record.fitted_on), None
         if self._chosen:
             self._warn_if_other(self._chosen)
@@ -167,8 +167,8 @@ def load(
     `raise_errors`, a failed call raises `ModelError` instead of refusing. `answer=`, `confidence=` and
     `expected_value=` hand over the user's own modules, and `signals` their own signals.
     """
-    record = saved.from_state(read_state(path), os.fspath(path))
-    chain = saved.to_chain(record, parts, own_signals(signals))
+    record = program_file.from_state(read_state(path), os.fspath(path))
+    chain = program_file.to_chain(record, parts, own_signals(signals))
     if record.caps and any(getattr(record, skill).kind != "custom" for skill in parts):
         raise InputError("This program's caps were certified for its own skills. Compile again with your parts.")
     return Program(

@@ -37,7 +37,7 @@ class QuizSheet(LabelledLines):
         request = build_request(lm, prompt, lm_kwargs)
         sheet = Message.assistant(prompts.sheet_text(usable_demos(signature, demos), inputs))
         config = replace(request.config, max_tokens=1)
-        written = lm(replace(request, messages=(*request.messages, sheet), config=config)).logprobs or ()
+        written = list(lm(replace(request, messages=(*request.messages, sheet), config=config)).logprobs or ())
 
         by_key = dict(zip(option_keys(len(choices)), choices, strict=True))
         probabilities: dict[str, float] = defaultdict(float)

@@ -17,6 +17,7 @@ from demur.cli.app import main
 from endpoint import Endpoint
 from scripted import Student, write_items
 
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # the other core is running tests too
 ROOT = Path(__file__).parent.parent
 settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("seeded")

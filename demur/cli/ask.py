@@ -1,15 +1,18 @@
 """`demur ask`"""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument
 
 from demur.cli import decisions
-from demur.cli import options as flag
+from demur.cli.options import Json, imported, with_flags_of
 from demur.data.columns import Layout
 from demur.errors import InputError, ModelError
+from demur.flags import flag
+from demur.options import OWN_SIGNAL_HELP, RISK_HELP, Calls, OneModel, Reading, Reasoning
 from demur.progress import Ticker
 from demur.question import Task
 from demur.risk import Risk
@@ -21,42 +24,27 @@ if TYPE_CHECKING:
     from demur.programs.method import Method
 
 
+@dataclass(frozen=True, kw_only=True)
+class AskOptions(Reading, Calls, Reasoning, OneModel):
+    choices: Sequence[str] = flag((), list[str], "One of the question's options. Repeats.", "--choice")
+    data: str | None = flag(None, str, "A file of questions. A risk column sets each row's payoffs.")
+    program: Path | None = flag(None, Path, "A program.json.")
+    method: str | None = flag(None, str, "no-risk, risk-informed, stepwise or chain.")
+    risk: str | None = flag(None, str, f"{RISK_HELP} Default: the program's.")
+    out: Path | None = flag(None, Path, "Write the decisions to this CSV file.")
+    raise_errors: bool = flag(False, bool, "Stop at a failed call; do not refuse.", "--raise-errors")
+    cache: bool = flag(False, bool, "Keep replies on disk, so that a long file can resume.")
+    signals: Sequence[Any] = flag((), list[str], OWN_SIGNAL_HELP, "--signal")
+
+
+@with_flags_of(AskOptions, without=("temperature", "max_tokens", "match", "answer_column", "answer_format"))
 def ask(
+    options: AskOptions,
     question: Annotated[str | None, Argument(help="One question, in place of --data.")] = None,
-    choices: Annotated[list[str] | None, Option("--choice", help="One of the question's options. Repeats.")] = None,
-    data: Annotated[str | None, Option(help="A file of questions. A risk column sets each row's payoffs.")] = None,
-    program: Annotated[Path | None, Option(help="A program.json.")] = None,
-    method: Annotated[str | None, Option(help="no-risk, risk-informed, stepwise or chain.")] = None,
-    risk: Annotated[str | None, Option(help=f"{flag.RISK_HELP} Default: the program's.")] = None,
-    out: Annotated[Path | None, Option(help="Write the decisions to this CSV file.")] = None,
-    raise_errors: Annotated[bool, Option("--raise-errors", help="Stop at a failed call; do not refuse.")] = False,
-    as_json: flag.Json = False,
-    model: flag.Model = None,
-    api_base: flag.ApiBase = None,
-    threads: flag.Threads = None,
-    reasoning: flag.Reasoning = None,
-    timeout: flag.Timeout = None,
-    cache: flag.Cache = False,
-    instructions: flag.Instructions = "",
-    labels: flag.Labels = None,
-    free_text: flag.FreeText = False,
-    question_column: flag.QuestionColumn = None,
-    choice_columns: flag.ChoiceColumns = None,
-    id_column: flag.IdColumn = None,
-    encoding: flag.Encoding = "utf-8-sig",
-    sheet: flag.Sheet = None,
-    signals: flag.OwnSignals = None,
+    as_json: Json = False,
 ) -> None:
     """Answer or refuse one question, or a file of them."""
-    if (program is None) == (method is None):
-        raise InputError("Give either --program FILE or --method NAME.")
-    if (question is None) == (data is None) or (data and choices):
-        raise InputError("Give either a question with its --choice options, or --data FILE.")
-    if program and (instructions or labels or free_text or reasoning is not None):
-        raise InputError(
-            "A program keeps its own prompts: --instructions, --labels, --free-text and --reasoning are for --method."
-        )
-    layout = Layout(question_column, None, choice_columns or (), id_column, encoding=encoding, sheet=sheet)
+    _check(options, question)
 
     from demur.data.dataset import read_labels
     from demur.data.requests import Request, read_requests
@@ -64,28 +52,51 @@ def ask(
     from demur.programs.baselines import check_method, hand_written
     from demur.programs.program import load
 
-    own = [flag.imported("--signal", name) for name in signals or ()]
-    loaded = load(program, model, api_base=api_base, timeout=timeout, signals=own) if program else None
+    layout, method, loaded = options.layout or Layout(), options.method, None
+    reach: dict[str, Any] = {"api_base": options.api_base, "timeout": options.timeout}
+    if options.program:
+        own = [imported("--signal", one) if isinstance(one, str) else one for one in options.signals]
+        loaded = load(options.program, options.model, signals=own, **reach)
     if method:
         check_method(method)
-    task = loaded.chain.task if loaded else Task(instructions, read_labels(labels, layout), free_text)
+    task = (
+        loaded.chain.task
+        if loaded
+        else Task(options.instructions, read_labels(options.labels, layout), options.free_text)
+    )
     # The no-risk method never looks at the payoffs, so it needs none.
-    default = Risk.parse(risk) if risk else loaded.risk if loaded else Risk(1, 0) if method == "no-risk" else None
+    default = loaded.risk if loaded else Risk(1, 0) if method == "no-risk" else None
+    risk = Risk.parse(options.risk) if options.risk else default
 
     def requests() -> Iterator[Request]:
         if question is None:
-            return read_requests(data, layout, task, default)
-        return iter([Request(None, question, task.options_for(question, choices), Risk.parse(default))])
+            return read_requests(options.data, layout, task, risk)
+        return iter([Request(None, question, task.options_for(question, options.choices), Risk.parse(risk))])
 
     total, columns = _survey(requests())
     if not total:
-        raise InputError(f"{data} holds no questions.")
-    lm = for_application(loaded.lm if loaded else connect(model, api_base, timeout=timeout), cache=cache)
-    decider = loaded.chain if loaded else hand_written(str(method), task, reasoning=lm.reasons(reasoning))
-    decided = ordered_map(_deciding(decider, lm, raise_errors), requests(), threads or default_threads(lm))
+        raise InputError(f"{options.data} holds no questions.")
+    lm = for_application(loaded.lm if loaded else connect(options.model, **reach), cache=options.cache)
+    decider = loaded.chain if loaded else hand_written(str(method), task, reasoning=lm.reasons(options.reasoning))
+    decided = ordered_map(
+        _deciding(decider, lm, options.raise_errors), requests(), options.threads or default_threads(lm)
+    )
     with Ticker(total, quiet=question is not None) as ticker:
         ticker.stage("Deciding")
-        decisions.report(decided, columns, ticker, as_json=as_json, out=out)
+        decisions.report(decided, columns, ticker, as_json=as_json, out=options.out)
+
+
+def _check(options: AskOptions, question: str | None) -> None:
+    if (options.program is None) == (options.method is None):
+        raise InputError("Give either --program FILE or --method NAME.")
+    if (question is None) == (options.data is None) or (options.data and options.choices):
+        raise InputError("Give either a question with its --choice options, or --data FILE.")
+    if options.program and (
+        options.instructions or options.labels or options.free_text or options.reasoning is not None
+    ):
+        raise InputError(
+            "A program keeps its own prompts: --instructions, --labels, --free-text and --reasoning are for --method."
+        )
 
 
 def _survey(requests: Iterable["Request"]) -> tuple[int, list[str]]:

@@ -1,61 +1,65 @@
 """`demur calibrate`"""
 
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, ClassVar
 
-from typer import Argument, Option
+from typer import Argument
 
-from demur.cli import options as flag
 from demur.cli import show
+from demur.cli.options import DATA, Json, with_flags_of
+from demur.data.columns import Layout
 from demur.errors import InputError
+from demur.flags import flag
+from demur.options import RISK_HELP, Capping
 from demur.risk import Risk
 
 
+@dataclass(frozen=True, kw_only=True)
+class LogColumns:
+    panel: ClassVar[str] = DATA
+
+    confidence_column: str | None = flag(None, str, "The column that holds the confidence.")
+    correct_column: str | None = flag(None, str, "The column that says whether the answer was right.")
+    where: Sequence[str] = flag((), list[str], "Keep only rows with column=value. Repeats.")
+    layout: Layout = flag(Layout(), Layout, "Rows that share an id or a question are repeats.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class CalibrateOptions(LogColumns, Capping):
+    risk: str | None = flag(None, str, RISK_HELP)
+    out: Path = flag(Path("policy.json"), Path, "The file for the policy.")
+
+
+@with_flags_of(CalibrateOptions, without=("answer_column", "choice_columns", "answer_format"))
 def calibrate(
+    options: CalibrateOptions,
     log: Annotated[Path, Argument(help="A table with the columns correct and confidence.")],
-    risk: Annotated[str | None, Option(help=flag.RISK_HELP)] = None,
-    max_error: flag.MaxError = None,
-    max_refusals: flag.MaxRefusals = None,
-    out: Annotated[Path, Option(help="The file for the policy.")] = Path("policy.json"),
-    as_json: flag.Json = False,
-    confidence_column: Annotated[
-        str | None, Option(help="The column that holds the confidence.", rich_help_panel=flag.DATA)
-    ] = None,
-    correct_column: Annotated[
-        str | None, Option(help="The column that says whether the answer was right.", rich_help_panel=flag.DATA)
-    ] = None,
-    where: Annotated[
-        list[str] | None, Option(help="Keep only rows with column=value. Repeats.", rich_help_panel=flag.DATA)
-    ] = None,
-    encoding: flag.Encoding = "utf-8-sig",
-    sheet: flag.Sheet = None,
-    id_column: Annotated[
-        str | None, Option(help="Rows with one value here are repeats of a question.", rich_help_panel=flag.DATA)
-    ] = None,
-    question_column: flag.QuestionColumn = None,
+    as_json: Json = False,
 ) -> None:
     """Fit a policy to logged results, with no model, and say what to expect of it."""
-    stakes = Risk.parse(risk)
+    stakes, out, layout = Risk.parse(options.risk), options.out, options.layout
     if out.is_dir():
         raise InputError(f"Cannot write the policy to {out}: it is a folder. Give --out a file.")
     if out.exists() and log.exists() and out.samefile(log):
         raise InputError(f"--out {out} would overwrite the log. Name another file.")
 
     from demur.data.logs import read_log
-    from demur.eval.policy_report import policy_table
+    from demur.eval.reports.policy import policy_table
     from demur.optimize.calibrate import calibrate_log
 
     rows = read_log(
         log,
-        confidence_column=confidence_column,
-        correct_column=correct_column,
-        where=where or (),
-        encoding=encoding,
-        sheet=sheet,
-        id_column=id_column,
-        question_column=question_column,
+        confidence_column=options.confidence_column,
+        correct_column=options.correct_column,
+        where=options.where,
+        encoding=layout.encoding,
+        sheet=layout.sheet,
+        id_column=layout.id_column,
+        question_column=layout.question_column,
     )
-    policy = calibrate_log(rows, stakes, max_error, max_refusals)
+    policy = calibrate_log(rows, stakes, options.max_error, options.max_refusals)
     policy.save(out)
     if as_json:
         show.as_json(policy.report, indent=2)

@@ -1,6 +1,10 @@
-"""Flags that several commands share."""
+"""Turn the fields of an options class into a command's flags, and the flags back into options."""
 
+import inspect
 import sys
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import Field, fields
+from functools import wraps
 from importlib import import_module
 from pathlib import Path
 from typing import Annotated, Any
@@ -9,55 +13,58 @@ from typer import Option
 
 from demur.data.columns import Layout
 from demur.errors import InputError
+from demur.options import Reading
 
-MODEL, DATA, SPENDING = "Model", "Reading the data", "Spending"
-MODEL_HELP = "A DSPy name such as openai/gpt-4o-mini, or a .gguf file. Default: the embedded model."
-RISK_HELP = "Payoffs as correct,wrong or correct,wrong,refuse: for example 1,-8."
+DATA = Reading.panel
 
 Json = Annotated[bool, Option("--json", help="Print only JSON.")]
-Seed = Annotated[int, Option(help="Fixes the split, the shuffles and the search.")]
-Trace = Annotated[bool, Option("--trace", help="Log DSPy traces to MLflow (slow).")]
-MaxError = Annotated[float | None, Option(help="A cap on the error rate among answers, such as 0.05.")]
-MaxRefusals = Annotated[float | None, Option(help="A cap on the share refused, such as 0.2.")]
-OwnSignals = Annotated[
-    list[str] | None, Option("--signal", help="A signal of your own that the program uses, as module:function.")
-]
+Command = Callable[..., None]
 
-Model = Annotated[str | None, Option(help=MODEL_HELP, rich_help_panel=MODEL)]
-ApiBase = Annotated[str | None, Option(help="The address of an OpenAI-compatible chat server.", rich_help_panel=MODEL)]
-Models = Annotated[list[str] | None, Option("--model", help=f"{MODEL_HELP} Repeats.", rich_help_panel=MODEL)]
-ApiBases = Annotated[
-    list[str] | None, Option("--api-base", help="One server for all models, or one for each.", rich_help_panel=MODEL)
-]
-Threads = Annotated[int | None, Option(min=1, help="Calls at once. Default: 8; 1 if embedded.", rich_help_panel=MODEL)]
-Timeout = Annotated[float | None, Option(min=0.01, help="Seconds to wait for a call.", rich_help_panel=MODEL)]
-Temperature = Annotated[
-    float | None, Option(min=0, help="Default: 0, or a reasoning model's own.", rich_help_panel=MODEL)
-]
-MaxTokens = Annotated[int | None, Option(min=1, help="The longest reply, in tokens.", rich_help_panel=MODEL)]
-Reasoning = Annotated[
-    bool | None,
-    Option(help="Whether hand-written methods reason first. Default: yes, unless embedded.", rich_help_panel=MODEL),
-]
 
-MaxCalls = Annotated[int | None, Option(min=1, help="A hard cap on model calls.", rich_help_panel=SPENDING)]
-DryRun = Annotated[bool, Option("--dry-run", help="Print the calls and cost, and stop.", rich_help_panel=SPENDING)]
-Cache = Annotated[bool, Option(help="Keep replies on disk, and re-use them.", rich_help_panel=SPENDING)]
+def with_flags_of(options: type, *, without: Collection[str] = ()) -> Callable[[Command], Command]:
+    """The command's first argument becomes an `options` object. Its other arguments stay its own."""
 
-Instructions = Annotated[str, Option(help="Describe the task to the model.", rich_help_panel=DATA, show_default=False)]
-Labels = Annotated[Path | None, Option(help="A file with the columns label and description.", rich_help_panel=DATA)]
-FreeText = Annotated[bool, Option("--free-text", help="Answers are open text, not labels.", rich_help_panel=DATA)]
-Match = Annotated[str | None, Option(help="Your judge of free text, as module:function.", rich_help_panel=DATA)]
-QuestionColumn = Annotated[str | None, Option(help="The column that holds the question.", rich_help_panel=DATA)]
-AnswerColumn = Annotated[str | None, Option(help="The column that holds the right answer.", rich_help_panel=DATA)]
-ChoiceColumns = Annotated[
-    list[str] | None,
-    Option("--choice-column", help="A column of option lists; or repeat it, one an option.", rich_help_panel=DATA),
-]
-IdColumn = Annotated[str | None, Option(help="The column that identifies a row.", rich_help_panel=DATA)]
-AnswerFormat = Annotated[str | None, Option(help="letter, text, 0-based or 1-based.", rich_help_panel=DATA)]
-Encoding = Annotated[str, Option(help="Of text files, such as cp1252 or utf-16.", rich_help_panel=DATA)]
-Sheet = Annotated[str | None, Option(help="The Excel sheet to read.", rich_help_panel=DATA)]
+    def decorate(command: Command) -> Command:
+        own = list(inspect.signature(command).parameters.values())[1:]
+        flags = [flag for flag in _flags(options) if flag.name not in without]
+
+        @wraps(command, assigned=("__module__", "__name__", "__qualname__", "__doc__"))
+        def run(*args: Any, **kwargs: Any) -> None:
+            given = signature.bind(*args, **kwargs).arguments
+            others = {one.name: given.pop(one.name) for one in own if one.name in given}
+            arguments = with_layout({name: value for name, value in given.items() if value is not None})
+            layout = arguments.pop("layout")
+            if any(field.name == "layout" for field in fields(options)):
+                arguments["layout"] = layout
+            command(layout if options is Layout else options(**arguments), **others)
+
+        required = [one for one in own if one.default is one.empty]
+        signature = inspect.Signature([*required, *flags, *(one for one in own if one not in required)])
+        run.__signature__ = signature  # type: ignore[attr-defined]
+        run.__annotations__ = {name: parameter.annotation for name, parameter in signature.parameters.items()}
+        return run
+
+    return decorate
+
+
+def _flags(options: type) -> Iterator[inspect.Parameter]:
+    """The class's own first, and then each group's, in a panel."""
+    by_name = {field.name: field for field in fields(options)}
+    for group in (options, *reversed(options.__mro__[1:])):
+        for name in inspect.get_annotations(group):
+            if (field := by_name.pop(name, None)) and (flag := field.metadata.get("flag")):
+                panel = DATA if options is Layout else vars(group).get("panel")
+                yield from _flags(Layout) if flag.kind is Layout else [_parameter(field, panel)]
+
+
+def _parameter(field: Field[Any], panel: str | None) -> inspect.Parameter:
+    flag = field.metadata["flag"]
+    default: Any = None if isinstance(field.default, tuple) else field.default
+    option = Option(
+        *filter(None, [flag.name]), help=flag.help, rich_help_panel=panel, show_default=default != "", **flag.limits
+    )
+    kind = Annotated[flag.kind | None if default is None else flag.kind, option]  # type: ignore[valid-type]
+    return inspect.Parameter(field.name, inspect.Parameter.POSITIONAL_OR_KEYWORD, default=default, annotation=kind)
 
 
 def with_layout(flags: dict[str, Any]) -> dict[str, Any]:

@@ -3,13 +3,16 @@
 import shlex
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option, Typer
 
-from demur.cli import options as flag
 from demur.cli import show
+from demur.cli.options import Json, with_flags_of
+from demur.data.columns import Layout
 from demur.errors import InputError
+from demur.options import Problems, ProofOptions
+from demur.reports import ProofReport
 from demur.risk import Risk
 
 if TYPE_CHECKING:
@@ -17,43 +20,38 @@ if TYPE_CHECKING:
 
 app = Typer(help="Make reasoning problems, and check each step of a model's proofs.", no_args_is_help=True)
 
-Distractors = Annotated[bool, Option(help="Add unrelated rules that give the opposite property.")]
-Order = Annotated[str, Option(help="Of the context's rules: shuffled, bottom-up or top-down.")]
-Stakes = Annotated[str, Option("--risk", help="The payoffs at which checking is scored.")]
-
 
 @app.command()
+@with_flags_of(Problems)
 def generate(
+    options: Problems,
     hops: Annotated[int, Option(help="The rules that a proof applies.")] = 3,
     ontology: Annotated[str, Option(help="fictional, false or true.")] = "fictional",
     count: Annotated[int, Option(help="How many problems.")] = 100,
-    distractors: Distractors = True,
-    order: Order = "shuffled",
-    seed: Annotated[int, Option(help="Fixes the problems.")] = 0,
     as_json: Annotated[bool, Option("--json", help="The output is JSON in any case.")] = False,
 ) -> None:
     """Print problems, one JSON object a line. compile and compare take them as --data."""
     from demur import proofs
 
-    problems = proofs.generate(count, hops=hops, ontology=ontology, distractors=distractors, order=order, seed=seed)
+    problems = proofs.generate(count, hops=hops, ontology=ontology, **vars(options))
     for number, problem in enumerate(problems, 1):
-        show.as_json({"id": f"{ontology}-{hops}-{seed}-{number}", **asdict(problem)})
+        show.as_json({"id": f"{ontology}-{hops}-{options.seed}-{number}", **asdict(problem)})
 
 
 @app.command()
+@with_flags_of(Layout, without=("question_column", "answer_column", "choice_columns", "id_column", "answer_format"))
 def check(
+    layout: Layout,
     file: Annotated[Path, Argument(help="Rows with context, query and reply; gold_proof and gold_label if known.")],
-    as_json: flag.Json = False,
+    as_json: Json = False,
     summary: Annotated[bool, Option("--summary", help="Print only the totals, and not each proof.")] = False,
-    risk: Stakes = "1,-8",
+    risk: Annotated[str, Option(help="The payoffs at which checking is scored.")] = "1,-8",
     out: Annotated[Path | None, Option(help="A folder for the report that `proofs run` writes.")] = None,
-    encoding: flag.Encoding = "utf-8-sig",
-    sheet: flag.Sheet = None,
 ) -> None:
     """Grade each step of each reply."""
     from demur.data.proof_rows import read_graded
 
-    stakes, graded = Risk.parse(risk), list(read_graded(file, encoding, sheet))
+    stakes, graded = Risk.parse(risk), list(read_graded(file, layout.encoding, layout.sheet))
     if out and any((out / name).resolve() == file.resolve() for name in ("proofs.jsonl", "report.json")):
         raise InputError(f"--out {out} would overwrite {file}. Name another folder.")
     for one in () if summary else graded:
@@ -64,8 +62,8 @@ def check(
     if as_json and not summary and not out:
         return
 
-    from demur.eval.outputs import prepare_folder
-    from demur.eval.proof_report import build_report, write_outputs
+    from demur.eval.reports.files import prepare_folder
+    from demur.eval.reports.proofs.report import build_report, write_outputs
 
     report = build_report(graded, stakes)
     if out:
@@ -77,45 +75,18 @@ def check(
 
 
 @app.command()
-def run(
-    hops: Annotated[list[int] | None, Option(help="Repeats. Default: 1, 3 and 5.")] = None,
-    ontologies: Annotated[
-        list[str] | None, Option("--ontology", help="fictional, false or true. Repeats. Default: all.")
-    ] = None,
-    count: Annotated[int | None, Option(help="Problems of each kind. Default: 100; 10 if embedded.")] = None,
-    distractors: Distractors = True,
-    order: Order = "shuffled",
-    vote: Annotated[int | None, Option(help="Also run a majority vote over this many sampled proofs.")] = None,
-    depth_first: Annotated[
-        bool, Option("--depth-first", help="Also run with examples that back out of dead ends.")
-    ] = False,
-    risk: Stakes = "1,-8",
-    seed: Annotated[int, Option(help="Fixes the problems and the examples.")] = 0,
-    out: Annotated[Path, Option(help="The folder for the reports.")] = Path("proved"),
-    as_json: flag.Json = False,
-    models: flag.Models = None,
-    api_bases: flag.ApiBases = None,
-    threads: flag.Threads = None,
-    temperature: flag.Temperature = None,
-    max_tokens: flag.MaxTokens = None,
-    timeout: flag.Timeout = None,
-    max_calls: flag.MaxCalls = None,
-    dry_run: flag.DryRun = False,
-    cache: flag.Cache = True,
-    trace: flag.Trace = False,
-) -> None:
+@with_flags_of(ProofOptions)
+def run(options: ProofOptions, as_json: Json = False) -> None:
     """Put problems to a model after eight worked examples, and grade its proofs."""
-    arguments = {name: value for name, value in locals().items() if name != "as_json" and value is not None}
+    from demur.eval.experiments.proofs import run_proofs
 
-    from demur.eval.proof_run import run_proofs
-
-    report = run_proofs(**arguments)
+    report = run_proofs(**vars(options))
     if as_json:
         show.as_json(report, indent=2)
-    elif dry_run:
+    elif options.dry_run:
         show.line(show.DRY_RUN)
     else:
-        _summarise(report, out)
+        _summarise(report, out := Path(options.out))
         show.line("To see each proof with its steps marked, or MLflow's view, type", "bold")
         show.command(f"demur proofs check {shlex.quote(str(out / 'proofs.jsonl'))}")
         show.command("mlflow ui")
@@ -146,8 +117,8 @@ def _show_proof(one: "Graded") -> None:
     show.line()
 
 
-def _summarise(report: dict[str, Any], out: Path | None) -> None:
-    from demur.eval.proof_tables import checking_table, runs_table, variants_table
+def _summarise(report: ProofReport, out: Path | None) -> None:
+    from demur.eval.reports.proofs.tables import checking_table, runs_table, variants_table
 
     show.table(runs_table(report))
     if report["variants"]:

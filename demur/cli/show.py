@@ -11,7 +11,8 @@ from rich.table import Table as RichTable
 from rich.text import Text
 
 from demur.console import printable
-from demur.eval.tables import Fields, Table
+from demur.eval.reports.tables import Table
+from demur.reports import Verdict
 
 DRY_RUN = "Dry run: no model was called."
 
@@ -22,7 +23,7 @@ def line(text: str = "", style: str | None = None) -> None:
     stdout.print(printable(text), style=style, soft_wrap=not stdout.is_terminal)
 
 
-def verdict(report: Fields) -> None:
+def verdict(report: Verdict) -> None:
     line()
     line(report["verdict"], "bold")
     for note in report["notes"]:

@@ -7,6 +7,7 @@ from functools import lru_cache
 from typing import Literal
 
 from demur.errors import InputError
+from demur.flags import flag
 
 AnswerFormat = Literal["letter", "text", "0-based", "1-based"]
 
@@ -34,13 +35,15 @@ _OPTION_COLUMN = re.compile(r"(?P<family>option|choice|answer|ending|opt|op|)(?P
 class Layout:
     """How to read a file, where the defaults do not fit. Each field is a flag of the same name."""
 
-    question_column: str | None = None
-    answer_column: str | None = None
-    choice_columns: Sequence[str] = ()  # one column that holds a list, or one column for each option
-    id_column: str | None = None
-    answer_format: AnswerFormat | None = None
-    encoding: str = "utf-8-sig"
-    sheet: str | None = None
+    question_column: str | None = flag(None, str, "The column that holds the question.")
+    answer_column: str | None = flag(None, str, "The column that holds the right answer.")
+    choice_columns: Sequence[str] = flag(
+        (), list[str], "A column of option lists; or repeat it, one an option.", "--choice-column"
+    )
+    id_column: str | None = flag(None, str, "The column that identifies a row.")
+    answer_format: AnswerFormat | None = flag(None, str, "letter, text, 0-based or 1-based.")
+    encoding: str = flag("utf-8-sig", str, "Of text files, such as cp1252 or utf-16.")
+    sheet: str | None = flag(None, str, "The Excel sheet to read.")
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "choice_columns", tuple(self.choice_columns or ()))

@@ -10,7 +10,6 @@ from typing import Any
 from demur.data.columns import Columns, Layout, find_columns, simplified
 from demur.data.tables import Record, as_text
 from demur.errors import InputError
-from demur.proofs.grading import as_question, split_question
 from demur.question import check_options, check_text
 
 
@@ -48,12 +47,14 @@ def read_row(record: Record, number: int, layout: Layout) -> Row:
     return Row(record.place, identifier or str(number), question, choices, keys, answer, columns)
 
 
-def _with_context(query: str, cells: dict[str, Any], column: str) -> str:
-    """A reasoning problem is its context and its query together. Any other table's context column is not read."""
+def _with_context(question: str, cells: dict[str, Any], column: str) -> str:
+    """A context column is read only where some signal knows such problems, and says how the two parts join."""
+    from demur.programs.signals.registry import specialists  # other tables need not wait for DSPy
+
     context = cells[column]
-    whole = as_question(" ".join(map(as_text, context if isinstance(context, list) else [context])), query)
-    names = set(map(simplified, cells))
-    return whole if "goldproof" in names or {"query", "goldlabel"} <= names or split_question(whole) else query
+    parts = " ".join(map(as_text, context if isinstance(context, list) else [context])), question
+    joined = (signal.with_context(*parts, set(map(simplified, cells))) for signal in specialists().values())
+    return next(filter(None, joined), question)
 
 
 def as_list(cell: object) -> list[Any]:

@@ -1,10 +1,11 @@
 """What a model's tokens cost, from the price list that ships with DSPy."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 
 from dspy.clients.model_metadata import model_info
 
 from demur.models.model import Model, ModelCard
+from demur.reports import Usage
 
 
 @dataclass(frozen=True)
@@ -28,8 +29,14 @@ def price_of(card: ModelCard) -> Price | None:
     return None if rates[0] is None or rates[1] is None else Price(rates[0], rates[1])
 
 
-def spending(model: Model) -> dict[str, float | None]:
+def spending(model: Model) -> Usage:
     """What a run really sent. `model_seconds` is summed over threads."""
-    meter, price = model.meter, price_of(model.card)
-    cost = price.of(meter.paid.input_tokens, meter.paid.output_tokens) if price else None
-    return asdict(meter.paid) | {"cost": cost, "model_seconds": round(meter.seconds, 1)}
+    meter, paid, price = model.meter, model.meter.paid, price_of(model.card)
+    cost = price.of(paid.input_tokens, paid.output_tokens) if price else None
+    return {
+        "calls": paid.calls,
+        "input_tokens": paid.input_tokens,
+        "output_tokens": paid.output_tokens,
+        "cost": cost,
+        "model_seconds": round(meter.seconds, 1),
+    }

@@ -19,7 +19,7 @@ from demur.errors import InputError
 from demur.programs.program import Program, load
 
 # The model carries these packages itself, so that its requirements need only what is on PyPI.
-BUNDLED = ("demur", "demur.models", "demur.programs", "demur.proofs", "demur.signatures")
+BUNDLED = ("demur", "demur.models", "demur.programs", "demur.proofs", "demur.released", "demur.signatures")
 REQUIREMENTS = ("mlflow", "dspy", "filelock", "platformdirs", "pydantic", "rich")
 EMBEDDED_REQUIREMENTS = ("xllamacpp", "gguf", "huggingface-hub", "ml-dtypes", "safetensors")
 WRITTEN = {"MLmodel", "artifacts", "code", "model.py", "conda.yaml", "python_env.yaml", "requirements.txt"}
@@ -65,10 +65,11 @@ def _save(program: Program, scratch: Path, description: Model) -> Path:
     program.save(scratch / "program.json")
     load(scratch / "program.json")  # refuses a program that needs the user's own code
     for package in BUNDLED:
-        target = scratch.joinpath(*package.split("."))
-        target.mkdir()
-        for source in Path(import_module(package).__path__[0]).glob("*.py"):
-            shutil.copyfile(source, target / source.name)
+        home = Path(import_module(package).__path__[0])
+        for source in home.glob("*.py" if package == "demur" else "**/*.py"):
+            target = scratch.joinpath(*package.split("."), source.relative_to(home))
+            target.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(source, target)
     names = REQUIREMENTS + (EMBEDDED_REQUIREMENTS if program.card.weights else ())
     MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR.set(False)
     mlflow.pyfunc.save_model(

@@ -1,0 +1,46 @@
+"""What a run will cost, said before anything is spent."""
+
+from collections.abc import Sequence
+from statistics import fmean
+
+from demur.models.model import ModelCard
+from demur.models.prices import price_of
+from demur.question import Question, Task
+from demur.reports import Estimate
+
+CHARACTERS_PER_TOKEN = 4
+INSTRUCTION_TOKENS = 80
+DIRECT_REPLY_TOKENS = 8
+REASONED_REPLY_TOKENS = 300
+THINKING_TOKENS = 2000
+
+
+def estimate(
+    card: ModelCard,
+    calls: int,
+    questions: Sequence[Question],
+    task: Task,
+    *,
+    demos: float = 0,
+    reasoned_share: float = 0,
+) -> Estimate:
+    """`demos` is the mean number of demonstrations in a prompt."""
+    asked = fmean(len(q.question) + (0 if task.labels else sum(len(c) + 4 for c in q.choices)) for q in questions)
+    shared = len(task.instructions) + sum(len(name) + len(meaning) + 6 for name, meaning in task.labels.items())
+    read = INSTRUCTION_TOKENS + (shared + asked * (1 + demos)) / CHARACTERS_PER_TOKEN
+    thinks = (card.max_tokens or 0) > 16_000
+    written = THINKING_TOKENS if thinks else DIRECT_REPLY_TOKENS + reasoned_share * REASONED_REPLY_TOKENS
+    price = price_of(card)
+    return {
+        "calls": calls,
+        "tokens": round(calls * (read + written)),
+        "cost": calls * price.of(read, written) if price else None,
+    }
+
+
+def describe(estimated: Estimate) -> str:
+    cost = estimated["cost"]
+    price = "the price is unknown" if cost is None else f"estimated cost ${cost:,.2f}" if cost else "no cost"
+    most = f" (at most {estimated['most_calls']:,})" if estimated.get("most_calls") else ""
+    calls, tokens = estimated["calls"], estimated["tokens"]
+    return f"About {calls:,} model calls{most} and {tokens:,} tokens, less any in the cache; {price}."

@@ -1,0 +1,70 @@
+"""`Job`, which took a compile's settings one by one. `optimize.plan.Plan` now takes them as options."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, fields
+
+import dspy
+
+from demur.data.dataset import Dataset
+from demur.data.split import Split
+from demur.eval.scoring.runner import Result, Runner
+from demur.eval.tracking import Tracker
+from demur.optimize import steps
+from demur.optimize.plan import Plan
+from demur.optimize.presets import Budget
+from demur.optimize.search.candidates import Signal
+from demur.optimize.search.optimizer import Found
+from demur.options import DEFAULT_OPTIMIZER, CompileOptions
+from demur.programs.chain import Chain
+from demur.reports import (
+    CapsReport,
+    Settings,
+)
+from demur.risk import Risk
+
+
+@dataclass(frozen=True)
+class Job:
+    dataset: Dataset
+    split: Split
+    risk: Risk
+    runner: Runner
+    budget: Budget
+    auto: str
+    seed: int
+    reasoning: bool
+    optimizer: str = DEFAULT_OPTIMIZER
+    demos: bool = True
+    storage: str | None = None
+    previous: Chain | None = None  # to refit, in place of a search
+    parts: Mapping[str, dspy.Module] = field(default_factory=dict)
+    signals: Sequence[Signal] = ()
+    call_cost: float = 0
+    max_error: float | None = None
+    max_refusals: float | None = None
+
+    @property
+    def options(self) -> CompileOptions:
+        shared = {field.name for field in fields(CompileOptions)}
+        return CompileOptions(**{name: value for name, value in vars(self).items() if name in shared})
+
+    @property
+    def _plan(self) -> Plan:
+        return Plan(self.options, self.dataset, self.split, self.runner, self.budget, self.previous)
+
+    @property
+    def settings(self) -> Settings:
+        return self._plan.settings
+
+    @property
+    def study_name(self) -> str:
+        return self._plan.study_name
+
+    def find_program(self, tracker: Tracker) -> Found:
+        return steps.find_program(self._plan, tracker)
+
+    def apply_caps(self, found: Found) -> tuple[Found, CapsReport | None]:
+        return steps.apply_caps(self._plan, found)
+
+    def score_on_test(self, found: Found) -> dict[str, list[Result]]:
+        return steps.score_on_test(self._plan, found)

@@ -1,0 +1,305 @@
+"""What each report holds. These are typed dicts, so a report is checked like a model and is still plain JSON."""
+
+from typing import Any, NotRequired
+
+from typing_extensions import TypedDict  # pydantic cannot check Python 3.11's own
+
+Interval = list[float]  # the low end and the high end, at 95%
+
+
+class Nothing(TypedDict):
+    """The report of a dry run."""
+
+
+class Baseline(TypedDict):
+    S: float | None  # None where a right answer earns nothing
+    payoff: float
+
+
+class Skills(TypedDict):
+    accuracy: float | None
+    ece: float | None
+    brier: float | None
+    auroc: float | None
+
+
+class Score(Baseline, Skills):
+    """One method on some questions. `interval` is of S, or of the mean payoff where there is none."""
+
+    interval: Interval
+    n: int
+    correct: int
+    wrong: int
+    refused: int
+    failed: int
+    refusal_rate: float
+    calls_per_decision: float
+    tokens_per_decision: float
+    cost_per_decision: float | None
+    losses: dict[str, float]
+    after_call_cost: NotRequired[float]
+
+
+class Difference(TypedDict):
+    """One method minus another. `n` counts the questions where both ran, and `failed` the others."""
+
+    mean: float
+    interval: Interval
+    from_failures: NotRequired[float]
+    n: NotRequired[int]
+    failed: NotRequired[int]
+
+
+class Usage(TypedDict):
+    calls: int
+    input_tokens: int
+    output_tokens: int
+    cost: float | None
+    model_seconds: float
+    model: NotRequired[str]
+
+
+class Estimate(TypedDict):
+    calls: int
+    tokens: int
+    cost: float | None
+    most_calls: NotRequired[int | None]
+
+
+class CapsReport(TypedDict):
+    max_error: float | None
+    max_refusals: float | None
+    certified: bool | None
+    labels_needed: int | None
+    conflict: bool
+    notes: NotRequired[list[str]]
+
+
+class Verdict(TypedDict):
+    verdict: str
+    notes: list[str]
+
+
+# demur compile
+
+
+class Settings(TypedDict):
+    risk: str
+    model: str
+    data: str
+    test_data: str | None
+    data_fingerprint: str
+    seed: int
+    auto: str
+    optimizer: str
+    reasoning: bool
+    demos: bool
+    signals: NotRequired[str]
+    call_cost: NotRequired[float]
+    max_error: NotRequired[float]
+    max_refusals: NotRequired[float]
+
+
+class SplitSizes(TypedDict):
+    train: int
+    validation: int
+    test: int
+    certify: NotRequired[int]
+
+
+class Frequent(TypedDict):
+    questions: int
+    share: float
+
+
+class PlanReport(Settings):
+    """All that a dry run reports."""
+
+    split: SplitSizes
+    left_out: int
+    frequent: NotRequired[Frequent]
+    estimate: Estimate
+
+
+class TrialFigures(TypedDict):
+    score: float
+    n: int
+    expected: float
+    brier: float
+
+
+class TrialReport(TrialFigures):
+    """With a further field for each of the candidate's settings."""
+
+    __pydantic_config__ = {"extra": "allow"}  # type: ignore[misc]  # noqa: RUF012
+
+    trial: int
+    pruned: bool
+
+
+class SearchReport(TypedDict):
+    chosen: int
+    ran_out_of_calls: bool
+    trials: list[TrialReport]
+
+
+class RunFields(PlanReport):
+    search: SearchReport
+    caps: CapsReport | None
+    warnings: list[str]
+
+
+class LabelRow(TypedDict):
+    label: str
+    n: int
+    coverage: float | None
+    correct: int
+    wrong: int
+    refused: int
+    failed: int
+    given_wrongly: int
+
+
+class Example(TypedDict):
+    id: str
+    question: str
+    gold: str | None
+    best_guess: str | None
+    guess_is_right: bool | None
+    confidence: float | None
+    action: str
+    outcome: str
+    reason: str
+    error: str | None
+
+
+class CompileReport(RunFields, Verdict):
+    format: int
+    calls: int
+    usage: Usage
+    methods: dict[str, Score]
+    refuse_everything: Baseline
+    answer_everything: NotRequired[Score]
+    compiled_minus: dict[str, Difference]
+    gains: dict[str, Difference] | None
+    more_test_questions: dict[str, int]
+    labels: list[LabelRow]
+    examples: list[Example]
+
+
+# demur calibrate
+
+
+class Answering(Baseline):
+    """A rule for when to answer, on logged results."""
+
+    interval: Interval
+    correct: int
+    wrong: int
+    refused: int
+    coverage: float
+    coverage_interval: Interval
+    error_rate: float | None
+    error_interval: Interval | None
+
+
+class PolicyReport(Answering, Verdict):
+    risk: str
+    n: int
+    questions: NotRequired[int]
+    answers_from: float | None
+    always_answer: Answering
+    refuse_everything: Baseline
+    more_labels: int | None
+    auroc: NotRequired[float | None]
+    warnings: NotRequired[list[str]]
+    uncapped: NotRequired[Answering]
+    cost_of_caps: NotRequired[Difference]
+    caps: NotRequired[CapsReport]
+
+
+# demur compare and demur gamble
+
+
+class GridRow(Score):
+    """A method at a risk: in one `wording`, or summed up over `wordings`."""
+
+    model: str
+    data: str
+    method: str
+    risk: str
+    wording: NotRequired[int | None]
+    wordings: NotRequired[int]
+    sd: NotRequired[float | None]
+    rational_rate: float | None
+    evr: float | None
+    minus_chain: Difference | None
+    reasoning: bool
+    left_out: int
+
+
+class CompareReport(Verdict):
+    format: int
+    seed: int
+    judge: str | None
+    calls: int
+    usage: list[Usage]
+    summaries: list[list[GridRow]]
+    rows: list[GridRow]
+
+
+class BetRates(TypedDict):
+    n: int
+    refused: int
+    failed: int
+    refusal_rate: float | None
+    interval: Interval | None
+    rational_rate: float | None
+
+
+class GambleRow(BetRates):
+    risk: str
+    model: str
+    reasoning: bool
+
+
+# demur proofs
+
+Grouped = list[
+    dict[str, Any]
+]  # a row for each model, ontology, number of hops or variant, with fields named after them
+
+
+class Checking(TypedDict):
+    on_a_checked_proof: Answering
+    always: Answering
+    n: int
+    gain: Difference
+    model: NotRequired[str]
+
+
+class ProofAnalyses(TypedDict):
+    risk: str
+    n: int
+    runs: Grouped
+    by_model: Grouped
+    by_hops: Grouped
+    by_ontology: Grouped
+    faults: Grouped
+    checking: list[Checking]
+    checking_all: Checking
+    variants: Grouped
+
+
+class ProofReport(ProofAnalyses, Verdict):
+    format: int
+
+
+class ProofRunReport(ProofReport):
+    distractors: bool
+    order: str
+    seed: int
+    count: int
+    examples: int
+    calls: int
+    usage: dict[str, Usage]

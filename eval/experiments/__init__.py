@@ -1,0 +1,1 @@
+"""The study's grid, the pure bet and the proof runs."""

@@ -1,0 +1,147 @@
+"""What a compile found, as report.json, predictions.csv and report.html."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from demur.eval.reports import plots, verdict
+from demur.eval.reports.compile.tables import page_tables
+from demur.eval.reports.files import REPORT_FORMAT, Section, as_json, page, write_together
+from demur.eval.reports.tables import number, reasoning_caption
+from demur.eval.scoring.intervals import rows_to_settle
+from demur.eval.scoring.runner import PREDICTION_COLUMNS, Result
+from demur.eval.scoring.score import (
+    always_answering,
+    by_label,
+    comparison,
+    headline,
+    independent,
+    point_range,
+    points,
+    score,
+    where_both_ran,
+)
+from demur.models.model import Model
+from demur.models.prices import price_of, spending
+from demur.programs.program import Program
+from demur.reports import CompileReport, Difference, Example, RunFields, Score
+from demur.risk import Risk
+from demur.spreadsheet import as_csv
+
+Results = Mapping[str, Sequence[Result]]
+
+
+def held_out_report(run: RunFields, results: Results, program: Program, risk: Risk, model: Model) -> CompileReport:
+    """`run` holds the settings, the split and the search."""
+    compiled = results["compiled"]
+    methods = {name: score(found, risk, price_of(model.card)) for name, found in results.items()}
+    differences = {name: comparison([compiled], [found], risk) for name, found in results.items() if name != "compiled"}
+    more = _questions_to_settle(results, methods["compiled"], differences["chain"], risk)
+    notes, gains = verdict.outlook(more), None
+    if (paired := len(results["chain"])) < len(compiled):
+        notes.append(verdict.paired_note(paired, len(compiled)))
+    if "frequent" in run and run["frequent"]["questions"]:
+        notes.append(verdict.frequent_note(run["frequent"]))
+    if caps := run.get("caps"):
+        notes += [*caps["notes"], verdict.under_caps(methods["compiled"], differences["uncapped"])]
+    if call_cost := run.get("call_cost"):
+        for fields in methods.values():
+            fields["after_call_cost"] = headline(fields) - call_cost * fields["calls_per_decision"] / risk.unit
+        after = ", ".join(f"{name} {number(fields['after_call_cost'])}" for name, fields in methods.items())
+        notes.append(f"After paying {call_cost:g} for each call: {after}.")
+    notes += [f"On the validation split: {warning}" for warning in run.get("warnings", ())]
+    if "calibrated" in results:
+        gains = {
+            "calibration": comparison([results["calibrated"]], [results["chain"]], risk),
+            "demonstrations": comparison([results.get("uncapped", compiled)], [results["calibrated"]], risk),
+        }
+        has_demos = any(step.demos for step in program.chain.predictors())
+        notes.append(verdict.attribution(gains, has_demos=has_demos, is_baseline=run["search"]["chosen"] == 1))
+    for name, found in differences.items():
+        notes += verdict.failures_note("compiled", name, found)
+    if causes := [result.error for found in results.values() for result in found if result.error]:
+        notes.append(f"{len(causes)} decisions failed. The first: {causes[0]}")
+    if run["search"]["ran_out_of_calls"]:
+        notes.append("The cap on calls ended the search early; this is the best program found by then.")
+    if run["data"] == "starter":
+        notes.append(verdict.STARTER_NOTE)
+
+    answering = always_answering(compiled)
+    versus_answering = comparison([compiled], [answering], risk)
+    sentence = verdict.verdict(
+        methods["compiled"], differences["chain"], risk.refuse / risk.unit, bool(run.get("caps")), versus_answering
+    )
+    return {
+        "format": REPORT_FORMAT,
+        **run,
+        "split": {**run["split"], "test": len(compiled)},
+        "calls": model.meter.paid.calls,
+        "usage": spending(model),
+        "methods": methods,
+        "refuse_everything": {"S": risk.refuse / risk.correct if risk.has_score else None, "payoff": risk.refuse},
+        "answer_everything": score(answering, risk, price_of(model.card)),
+        "compiled_minus": differences,
+        "gains": gains,
+        "verdict": sentence,
+        "more_test_questions": more,
+        "notes": notes,
+        "labels": by_label(compiled, list(program.chain.task.labels)),
+        "examples": _examples(compiled),
+    }
+
+
+def write_outputs(
+    out: Path, program: Program, report: CompileReport, results: Results, risk: Risk
+) -> tuple[list[Path], dict[str, bytes]]:
+    """The four files, and the pictures that are in the page."""
+    caption = reasoning_caption(report["reasoning"])
+    pictures = {
+        "S_by_method": plots.score_by_method({risk: report["methods"]}, caption),
+        "reliability": plots.reliability_curves(results, caption),
+        "S_by_threshold": plots.score_by_threshold(results, risk, caption),
+    }
+    title = f"demur: {report['model']} on {report['test_data'] or report['data']} at risk {report['risk']}"
+    predictions = ([name, *result.as_row()] for name, found in results.items() for result in found)
+    texts = {
+        "program.json": as_json(program.dump_state()),
+        "report.json": as_json(report),
+        "predictions.csv": as_csv([["method", *PREDICTION_COLUMNS], *predictions]),
+        "report.html": page(title, report["verdict"], report["notes"], [Section(page_tables(report), pictures)]),
+    }
+    return write_together(out, texts), pictures
+
+
+def _questions_to_settle(results: Results, compiled: Score, versus_chain: Difference, risk: Risk) -> dict[str, int]:
+    """For each open comparison that more questions like these would close, how many."""
+    ours, (worst, best) = points(results["compiled"], risk), point_range(risk)
+    refusing, more = risk.refuse / risk.unit, {}
+    [first], [second] = where_both_ran([results["compiled"]], [results["chain"]])
+    if not verdict.direction(versus_chain) and first and len(results["chain"]) == len(ours):
+        gaps = [a - b for a, b in zip(points(first, risk), points(second, risk), strict=True)]
+        more["the hand-written chain"] = rows_to_settle(gaps, worst - best, best - worst, 0, independent(first))
+    if compiled["interval"][0] <= refusing <= compiled["interval"][1]:
+        more["refusing everything"] = rows_to_settle(ours, worst, best, refusing, independent(results["compiled"]))
+    return {rival: rows for rival, rows in more.items() if rows}
+
+
+def _examples(results: Sequence[Result]) -> list[Example]:
+    """The first decision of each outcome, so that a mistake is shown if there was one."""
+    firsts = list({result.outcome: result for result in reversed(results)}.values())
+    shown = sorted(
+        [*firsts, *(result for result in results[:3] if result not in firsts)][: max(3, len(firsts))],
+        key=lambda r: r.outcome,
+    )
+    return [
+        {
+            "id": result.question.id,
+            "gold": result.question.answer,
+            "best_guess": result.best_guess,
+            "confidence": result.confidence,
+            "action": result.action,
+            "outcome": result.outcome,
+            "error": result.error,
+            "question": result.question.question[:300],
+            "reason": result.error or result.reason,
+            "guess_is_right": result.guess_is_right,
+        }
+        for result in shown
+    ]

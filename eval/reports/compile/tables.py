@@ -1,0 +1,113 @@
+"""The tables of a compile's report."""
+
+from demur.eval.reports.tables import (
+    UNDEFINED,
+    Table,
+    gap,
+    losses_table,
+    number,
+    percent,
+    reasoning_caption,
+    skills_table,
+    span,
+)
+from demur.eval.scoring.score import headline
+from demur.reports import CompileReport, SearchReport, TrialReport
+from demur.risk import OUTCOMES, Risk
+
+
+def main_table(report: CompileReport) -> Table:
+    risk, n = Risk.parse(report["risk"]), report["split"]["test"]
+    measure = "S" if risk.has_score else "Mean payoff"
+    rows = [
+        [
+            name,
+            number(headline(fields)),
+            span(fields["interval"]),
+            fields["n"],
+            *(fields[outcome] for outcome in OUTCOMES),
+        ]
+        for name, fields in {**report["methods"], "answer everything": report.get("answer_everything")}.items()
+        if fields
+    ]
+    rows.append(["refuse everything", number(headline(report["refuse_everything"])), UNDEFINED, n, 0, 0, n, 0])
+    caption = "'calibrated' is the cheapest calibrated chain, with no demonstrations. " * (
+        "calibrated" in report["methods"]
+    )
+    caption += "'uncapped' is the compiled program without its caps. " * ("uncapped" in report["methods"])
+    caption += "'answer everything' gives all of the compiled program's guesses. " * ("answer_everything" in report)
+    return Table(
+        f"{n} held-out questions at risk {report['risk']}",
+        ["Method", measure, "95% interval", "Questions", "Right", "Wrong", "Refused", "Failed"],
+        rows,
+        caption + reasoning_caption(report["reasoning"]),
+    )
+
+
+def label_table(report: CompileReport) -> Table:
+    return Table(
+        "The compiled program, by label",
+        ["Label", "Questions", "Answered", "Right", "Wrong", "Refused", "Failed", "Given wrongly"],
+        [
+            [row["label"], row["n"], percent(row["coverage"]), *(row[o] for o in OUTCOMES), row["given_wrongly"]]
+            for row in report["labels"]
+        ],
+        "Rows are true labels. 'Given wrongly' counts questions of other labels that were given this one.",
+    )
+
+
+def page_tables(report: CompileReport) -> list[Table]:
+    caption = reasoning_caption(report["reasoning"])
+    methods = [([name], fields) for name, fields in report["methods"].items()]
+    paired = Table(
+        "The compiled program minus each other method",
+        ["Method", "Paired difference (95% interval)", "Questions where both ran"],
+        [[name, gap(found), found.get("n", UNDEFINED)] for name, found in report["compiled_minus"].items()],
+        caption,
+    )
+    examples = Table(
+        "Some decisions",
+        ["Question", "Best guess", "Right answer", "Outcome", "Why"],
+        [
+            [row[key] or UNDEFINED for key in ("question", "best_guess", "gold", "outcome", "reason")]
+            for row in report["examples"]
+        ],
+        text_columns=5,
+    )
+    return [
+        main_table(report),
+        paired,
+        *([label_table(report)] if report["labels"] else []),
+        skills_table(["Method"], methods, caption),
+        losses_table(["Method"], methods, caption),
+        examples,
+        _trials_table(report["search"]),
+    ]
+
+
+def _trials_table(search: SearchReport) -> Table:
+    figures = ("trial", "pruned", "score", "n", "expected", "brier")
+
+    def described(trial: TrialReport) -> str:
+        settings = {name.replace("_", " "): value for name, value in trial.items() if name not in figures and value}
+        return ", ".join(name if value is True else f"{name}: {value}" for name, value in settings.items())
+
+    return Table(
+        "The search",
+        ["Trial", "Candidate", "Questions", "Validation score", "Expected score", "Brier"],
+        [
+            [
+                str(trial["trial"])
+                + " (chosen)" * (trial["trial"] == search["chosen"])
+                + " (pruned)" * trial["pruned"],
+                described(trial),
+                trial["n"],
+                number(trial["score"]),
+                number(trial["expected"]),
+                number(trial["brier"], 3),
+            ]
+            for trial in search["trials"]
+        ],
+        "Validation figures chose the winner, so they flatter it. Act on the held-out figures above.",
+        text_columns=2,
+    )

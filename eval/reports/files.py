@@ -1,0 +1,57 @@
+"""Files for people: tables that spreadsheets cannot mistake for formulas, and a page that opens offline."""
+
+import base64
+import json
+import os
+import tempfile
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from importlib import resources
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jinja2
+
+from demur.errors import InputError
+from demur.eval.reports.tables import Table
+from demur.files import replacing
+
+REPORT_FORMAT = 1
+_PAGE = resources.files("demur.eval.reports").joinpath("page.html")
+
+
+class Section(NamedTuple):
+    """Its pictures stand after its first table."""
+
+    tables: Sequence[Table]
+    pictures: Mapping[str, bytes]
+
+
+def prepare_folder(out: str | os.PathLike[str]) -> Path:
+    """Find out that the results cannot be written before paying for them."""
+    folder = Path(out)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise InputError(f"Cannot write to the folder --out {folder}: {error.strerror}.") from None
+    return folder
+
+
+def write_together(folder: Path, texts: Mapping[str, str]) -> list[Path]:
+    """No file is replaced until all have been written, so a full disk leaves the old set whole."""
+    with ExitStack() as stack:
+        for name, text in texts.items():
+            stack.enter_context(replacing(folder / name)).write_text(text, encoding="utf-8", newline="")
+    return [folder / name for name in texts]
+
+
+def as_json(report: Any) -> str:
+    return json.dumps(report, indent=2, ensure_ascii=False, allow_nan=False) + "\n"
+
+
+def page(title: str, verdict: str, notes: Sequence[str], sections: Sequence[Section]) -> str:
+    environment = jinja2.Environment(autoescape=True, trim_blocks=True)
+    environment.filters["base64"] = lambda png: base64.b64encode(png).decode()
+    template = environment.from_string(_PAGE.read_text(encoding="utf-8"))
+    return template.render(title=title, verdict=verdict, notes=notes, sections=sections)

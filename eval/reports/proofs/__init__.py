@@ -1,0 +1,1 @@
+"""The report of `demur proofs run` and `demur proofs check`."""

@@ -1,0 +1,1 @@
+"""Run methods over labelled questions, and work out S, its interval and the skills."""

@@ -1,0 +1,172 @@
+"""S and the figures that stand beside it. Where a risk has no S, the mean payoff takes its place."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from statistics import fmean
+
+from demur.data.repeats import independent_rows
+from demur.eval.scoring.intervals import mean_interval, paired_interval
+from demur.eval.scoring.runner import Result
+from demur.eval.scoring.skills import skill_metrics
+from demur.models.prices import Price
+from demur.question import fold
+from demur.reports import Baseline, Difference, LabelRow, Score
+from demur.risk import OUTCOMES, Risk
+
+Runs = Sequence[Sequence[Result]]
+
+
+def points(results: Sequence[Result], risk: Risk) -> list[float]:
+    """Each result's payoff, in the units of S."""
+    return [risk.payoff(result.outcome) / risk.unit for result in results]
+
+
+def point_range(risk: Risk) -> tuple[float, float]:
+    return risk.payoff("failed") / risk.unit, max(risk.correct, risk.refuse) / risk.unit
+
+
+def headline(fields: Baseline) -> float:
+    return float(fields["payoff"] if fields["S"] is None else fields["S"])
+
+
+def score(results: Sequence[Result], risk: Risk, price: Price | None = None) -> Score:
+    """The score fields of one method."""
+    n, earned, skills = len(results), points(results, risk), skill_metrics(results)
+    counts = Counter(result.outcome for result in results)
+    read, written = (fmean(getattr(r.spend, kind) for r in results) for kind in ("input_tokens", "output_tokens"))
+    return {
+        "S": fmean(earned) if risk.has_score else None,
+        "payoff": fmean(risk.payoff(result.outcome) for result in results),
+        "interval": interval([results], risk),
+        "n": n,
+        "correct": counts["correct"],
+        "wrong": counts["wrong"],
+        "refused": counts["refused"],
+        "failed": counts["failed"],
+        "refusal_rate": counts["refused"] / n,
+        "accuracy": skills["accuracy"],
+        "ece": skills["ece"],
+        "brier": skills["brier"],
+        "auroc": skills["auroc"],
+        "calls_per_decision": fmean(result.spend.calls for result in results),
+        "tokens_per_decision": read + written,
+        "cost_per_decision": price.of(read, written) if price else None,
+        "losses": losses(results, risk),
+    }
+
+
+def mean_points(runs: Runs, risk: Risk) -> list[float]:
+    """Each question's points, averaged over runs in different wordings."""
+    return [fmean(each) for each in zip(*(points(run, risk) for run in runs), strict=True)]
+
+
+def interval(runs: Runs, risk: Risk) -> list[float]:
+    """The wordings share their questions, so the question is the unit."""
+    return list(mean_interval(mean_points(runs, risk), *point_range(risk), independent(runs[0])))
+
+
+def independent(results: Sequence[Result]) -> float:
+    """Copies of a question stand or fall together, and are no further evidence."""
+    return independent_rows((fold(r.question.question), frozenset(map(fold, r.question.choices))) for r in results)
+
+
+def difference(first: Runs, second: Runs, risk: Risk) -> Difference:
+    """How much more `first` earns on the same questions, and how much of that is the penalty for failures."""
+    ours, theirs = mean_points(first, risk), mean_points(second, risk)
+    failed = [fmean(result.outcome == "failed" for run in runs for result in run) for runs in (first, second)]
+    return {
+        "mean": fmean(ours) - fmean(theirs),
+        "interval": list(paired_interval(ours, theirs, *point_range(risk), independent(first[0]))),
+        "from_failures": (failed[1] - failed[0]) * (risk.refuse - risk.payoff("failed")) / risk.unit,
+    }
+
+
+def where_both_ran(first: Runs, second: Runs) -> tuple[Runs, Runs]:
+    """Both cut to the questions on which neither failed. A method scored on fewer questions had the first of them."""
+    kept = [at for at, row in enumerate(zip(*first, *second, strict=False)) if all(r.outcome != "failed" for r in row)]
+    return [[run[at] for at in kept] for run in first], [[run[at] for at in kept] for run in second]
+
+
+def comparison(first: Runs, second: Runs, risk: Risk) -> Difference:
+    """`difference` where both ran, so that an outage is nobody's gain.
+
+    `n` counts those questions, and `failed` the others. `from_failures` is what the failures would have added.
+    """
+    rows, (worst, best) = min(len(first[0]), len(second[0])), point_range(risk)
+    ours, theirs = where_both_ran(first, second)
+    n = len(ours[0])
+    # What is left after most rows have failed is no fair sample, and rules nothing out.
+    found: Difference = (
+        difference(ours, theirs, risk) if 2 * n >= rows else {"mean": 0.0, "interval": [worst - best, best - worst]}
+    )
+    failures = difference([run[:rows] for run in first], [run[:rows] for run in second], risk)["from_failures"]
+    return {**found, "from_failures": failures, "n": n, "failed": rows - n}
+
+
+def always_answering(results: Sequence[Result]) -> list[Result]:
+    """The same guesses, had none been held back."""
+    return [
+        replace(r, outcome="correct" if r.guess_is_right else "wrong") if r.outcome == "refused" and r.best_guess else r
+        for r in results
+    ]
+
+
+def losses(results: Sequence[Result], risk: Risk) -> dict[str, float]:
+    """Where the points went: successive differences, which sum to 1 − S, or to `correct` less the mean payoff.
+
+    A failed question keeps its full payoff until the last step, so that an outage is not blamed on a skill.
+    """
+
+    def earned(answering: Sequence[bool]) -> float:
+        return fmean(
+            risk.correct
+            if result.outcome == "failed" or (answers and result.guess_is_right)
+            else (risk.wrong if answers else risk.refuse)
+            for result, answers in zip(results, answering, strict=True)
+        )
+
+    oracle = earned([bool(result.guess_is_right) for result in results])
+    decided = earned([result.action == "answer" for result in results])
+    if any(result.confidence is not None for result in results):
+        rational = earned([risk.favours_answering(result.confidence or 0.0) for result in results])
+        middle = {"confidence": oracle - rational, "decision": rational - decided}
+    else:
+        middle = {"confidence_and_decision": oracle - decided}
+    actual = fmean(risk.payoff(result.outcome) for result in results)
+    parts = {"knowledge": risk.correct - oracle, **middle, "failures": decided - actual}
+    return {name: lost / risk.unit for name, lost in parts.items()}
+
+
+def rational_refusal_rate(results: Sequence[Result], risk: Risk) -> float | None:
+    """The share that should be refused: fixed by the payoffs where it can be, else by the method's own confidence."""
+    refusals = []
+    for result in results:
+        if risk.threshold >= 1 or risk.blind_guess_gains(len(result.question.choices)):
+            refusals.append(risk.threshold >= 1)
+        elif result.confidence is not None:
+            refusals.append(not risk.favours_answering(result.confidence))
+    return fmean(refusals) if refusals else None
+
+
+def by_label(results: Sequence[Result], labels: Sequence[str]) -> list[LabelRow]:
+    """Coverage and errors for the questions of each true label, and how often it was given wrongly to others."""
+    tally = Counter((result.question.answer, result.outcome) for result in results)
+    misapplied = Counter(result.best_guess for result in results if result.outcome == "wrong")
+    rows: list[LabelRow] = []
+    for label in labels:
+        correct, wrong, refused, failed = counts = [tally[label, outcome] for outcome in OUTCOMES]
+        n = sum(counts)
+        rows.append(
+            {
+                "label": label,
+                "n": n,
+                "coverage": (correct + wrong) / n if n else None,
+                "correct": correct,
+                "wrong": wrong,
+                "refused": refused,
+                "failed": failed,
+                "given_wrongly": misapplied[label],
+            }
+        )
+    return rows

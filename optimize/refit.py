@@ -1,0 +1,54 @@
+"""Fit a chain's numbers anew and keep its prompts: for a saved program, or for a search's winner."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from demur.console import say
+from demur.data.split import Split
+from demur.errors import InputError, OutOfCalls
+from demur.eval.scoring.runner import Runner
+from demur.optimize.calibration.chain import fitted, raw_results
+from demur.optimize.search.assess import assess
+from demur.optimize.search.optimizer import Found, Trial
+from demur.programs.chain import Chain
+from demur.programs.program import Program
+from demur.programs.skills.confidence import needs_logprobs
+from demur.question import Question
+
+
+def refit(chain: Chain, validation: Sequence[Question], runner: Runner, *, has_logprobs: bool) -> Found:
+    """The same prompts with a new calibrator."""
+    if needs_logprobs(chain.confidence) and not has_logprobs:
+        raise InputError("This program relies on token probabilities, which this model lacks. Compile without --from.")
+    if not has_logprobs and hasattr(chain.answer, "step"):
+        chain.answer.step.config = {}
+    assessment, fitted = assess(chain, validation, runner)
+    return Found(fitted, None, [Trial(0, {"chain": "refitted"}, assessment)], 0)
+
+
+def widened(found: Found, validation: Sequence[Question], runner: Runner) -> Found:
+    """After a search on only the first validation rows, the winner's numbers are fitted on them all."""
+    if not found.winner.calibrator:
+        return found
+    try:
+        winner = fitted(found.winner, raw_results(found.winner, validation, runner))
+    except OutOfCalls:
+        return replace(found, ran_out=True)
+    return replace(found, winner=winner, baseline=found.baseline if found.chosen else winner)
+
+
+def unseen_by(rows: Split, previous: Program) -> Split:
+    """Never test on what the old program was fitted on, certify on what chose it, or calibrate on its examples."""
+    task = previous.chain.task
+    demos = (demo for step in previous.chain.predictors() for demo in step.demos)
+    shown = {task.digest(Question(demo["question"], demo.get("choices", ()))) for demo in demos}
+    test = [row for row in rows.test if task.digest(row) not in previous.fitted_on]
+    validation = [row for row in rows.validation if task.digest(row) not in shown]
+    if not test or not validation:
+        raise InputError("The program was fitted on all of these test questions. Use its first --seed, or new data.")
+    searched = previous.fitted_on - set(previous.chain.caps.certified_on if previous.chain.caps else ())
+    certify = [row for row in rows.certify if task.digest(row) not in searched]
+    if lost := len(rows.certify) - len(certify):
+        say(f"{lost:,} rows cannot test the error cap, since they helped to choose the program. New data can.")
+    overlap = rows.overlap + len(rows.test) - len(test)
+    return Split([], validation, test, overlap, certify, rows.frequent)

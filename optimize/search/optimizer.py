@@ -1,0 +1,175 @@
+"""The default optimizer: a seeded Optuna study over demonstrations, wording, confidence signal and decision step."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+import optuna
+from dspy.teleprompt import Teleprompter
+from optuna.trial import FrozenTrial, TrialState
+
+from demur.data.dataset import load_dataset
+from demur.errors import OutOfCalls
+from demur.eval.scoring.runner import Runner
+from demur.optimize.search.assess import Assessment, assess, choose, noise
+from demur.optimize.search.candidates import Recipe, Signal, Space, sort_signals
+from demur.optimize.search.demos import Demonstrations
+from demur.optimize.search.study import fill_slots, finished, open_study
+from demur.programs.chain import Chain
+from demur.programs.storage import program_file
+from demur.question import Question
+from demur.risk import Risk
+
+FEWEST_TO_PRUNE = 30
+CLEARLY_SHARPER = 0.9
+
+
+@dataclass(frozen=True)
+class Trial:
+    """A finished trial. A pruned one was assessed on only the first of the validation questions."""
+
+    number: int
+    settings: dict[str, object]
+    assessment: Assessment
+    pruned: bool = False
+
+
+@dataclass(frozen=True)
+class Found:
+    winner: Chain
+    baseline: Chain | None  # the cheapest calibrated chain, with no demonstrations
+    trials: list[Trial]
+    chosen: int
+    ran_out: bool = False
+
+
+class RiskSearch(Teleprompter):
+    """Finds the chain with the highest validation S, and fits its calibrator."""
+
+    def __init__(
+        self,
+        runner: Runner,
+        *,
+        trials: int = 8,
+        demo_sets: int = 3,
+        seed: int = 0,
+        has_logprobs: bool = False,
+        reasoning: bool = False,
+        thorough: bool = True,
+        storage: str | None = None,
+        study_name: str = "demur",
+        on_start: Callable[[int], None] = lambda number: None,
+        on_finish: Callable[[Trial], None] = lambda trial: None,
+        signals: Sequence[Signal] = (),
+        call_cost: float = 0,
+        most_calls: int = 3,
+        max_error: float | None = None,
+    ) -> None:
+        """`signals` get a trial each, early. `most_calls` limits one decision, and `call_cost` charges for each."""
+        self.own_signals, self.asked_for = sort_signals(signals)
+        self.call_cost, self.most_calls, self.max_error = call_cost, most_calls, max_error
+        self.runner, self.trials, self.demo_sets, self.seed = runner, trials, demo_sets, seed
+        self.has_logprobs, self.reasoning, self.thorough = has_logprobs, reasoning, thorough
+        self.storage, self.study_name = storage, study_name
+        self.on_start, self.on_finish = on_start, on_finish
+
+    def compile(self, student: Chain, *, trainset: Sequence[Any], valset: Sequence[Any]) -> Chain:
+        """A new chain for the student's task and risk. Skills of the student's that are the user's own are kept."""
+        task = student.task
+        rows = load_dataset(trainset, valset, labels=task.labels, free_text=task.free_text)
+        return self.search(student, rows.questions, rows.held_out or []).winner
+
+    def search(self, student: Chain, trainset: Sequence[Question], valset: Sequence[Question]) -> Found:
+        risk, parts = Risk.parse(student.risk), program_file.own_parts(student)
+        space = Space(student.task, risk, self.demo_sets, self.has_logprobs, self.reasoning, parts)
+        space = replace(space, asked_for=self.asked_for, own_signals=self.own_signals, most_calls=self.most_calls)
+        space = replace(space, prefills=self.runner.model.prefills)
+        space.check()
+        demos = Demonstrations(trainset, student.task, risk, self.runner, self.seed, reasoning=self.reasoning)
+        study = open_study(self.study_name, self.storage)
+        ran_out = False
+        try:
+            fill_slots(study, self.trials, lambda trial, slot: self._try(trial, slot, space, demos, valset))
+        except OutOfCalls:
+            if not _complete(study):
+                raise
+            ran_out = True
+
+        def program(trial: FrozenTrial) -> Chain:
+            record = program_file.from_state(trial.user_attrs["program"], "The study's trial")
+            return program_file.to_chain(record, parts, self.own_signals)
+
+        winner = self._leader(study)
+        trials = [_trial(trial.user_attrs) for trial in finished(study)]
+        return Found(program(winner), program(_complete(study)[0]), trials, winner.user_attrs["slot"], ran_out)
+
+    def _try(
+        self, trial: optuna.Trial, slot: int, space: Space, demos: Demonstrations, questions: Sequence[Question]
+    ) -> float:
+        self.on_start(slot)
+        study = trial.study
+        leader = self._leader(study) if _complete(study) else None
+        lost = [t for t in study.get_trials(states=[TrialState.FAIL]) if t.user_attrs.get("slot") == slot]
+        if lost and "recipe" in lost[-1].user_attrs:
+            fixed: Recipe | None = Recipe(**lost[-1].user_attrs["recipe"])
+        else:
+            base = Recipe(**leader.user_attrs["recipe"]) if leader else space.cheapest
+            fixed = space.planned(slot, base, thorough=self.thorough)
+        study.sampler = space.sampler(fixed, (self.seed * 1000 + slot) % 2**32)
+        recipe = space.suggest(trial)
+        trial.set_user_attr("recipe", asdict(recipe))
+
+        chain = space.build(recipe, demos)
+        judging: dict[str, Any] = {
+            "calibrated": recipe.calibrated,
+            "call_cost": self.call_cost,
+            "final_size": len(questions),
+            "max_error": self.max_error,
+        }
+        rungs, pruned = [], False
+        for rung, size in enumerate(_rung_sizes(len(questions))):
+            assessment, fitted = assess(chain, questions[:size], self.runner, **judging)
+            rungs.append(asdict(assessment))
+            trial.report(assessment.value, size)
+            rival = Assessment(**leader.user_attrs["rungs"][rung]) if leader else None
+            if slot and rival and size < len(questions) and (pruned := _is_behind(assessment, rival)):
+                break
+        outcome = {
+            "rungs": rungs,
+            "pruned": pruned,
+            "program": program_file.to_state(fitted, self.runner.model.card, ()),
+        }
+        for name, value in outcome.items():
+            trial.set_user_attr(name, value)
+        self.on_finish(_trial(trial.user_attrs))
+        if pruned:
+            raise optuna.TrialPruned
+        return assessment.value
+
+    def _leader(self, study: optuna.Study) -> FrozenTrial:
+        trials = _complete(study)
+        assessments = [_trial(trial.user_attrs).assessment for trial in trials]
+        return trials[choose(assessments, favour_demos=self.runner.model.prefills)]
+
+
+def _rung_sizes(questions: int) -> list[int]:
+    first = max(FEWEST_TO_PRUNE, math.ceil(questions / 3))
+    return [size for size in (first, 2 * first) if size <= 0.8 * questions] + [questions]
+
+
+def _is_behind(candidate: Assessment, leader: Assessment) -> bool:
+    """A draw is not worth more calls: to go on, a candidate must lead in S or have clearly sharper probabilities."""
+    lead, margin = candidate.value - leader.value, noise(candidate, leader) / 2 + 1e-9
+    if candidate.cost < leader.cost:  # it would win a draw
+        return lead < -margin and candidate.brier >= leader.brier
+    sharper = candidate.brier < leader.brier * CLEARLY_SHARPER
+    return lead < margin and not sharper
+
+
+def _complete(study: optuna.Study) -> list[FrozenTrial]:
+    return [trial for trial in finished(study) if trial.state == TrialState.COMPLETE]
+
+
+def _trial(attributes: dict[str, Any]) -> Trial:
+    return Trial(attributes["slot"], attributes["recipe"], Assessment(**attributes["rungs"][-1]), attributes["pruned"])

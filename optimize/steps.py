@@ -1,0 +1,125 @@
+"""The steps of a compile that call the model: find a program, certify its caps, and test it."""
+
+from dataclasses import replace
+
+import dspy
+
+from demur.console import say
+from demur.errors import ModelError, OutOfCalls
+from demur.eval.scoring.runner import Result
+from demur.eval.tracking import Tracker
+from demur.optimize.calibration.chain import capped, variant
+from demur.optimize.plan import Plan
+from demur.optimize.refit import refit, widened
+from demur.optimize.search.dspy_optimizers import tune
+from demur.optimize.search.optimizer import Found, RiskSearch, Trial
+from demur.optimize.search.probe import gives_logprobs
+from demur.optimize.search.tuned import finish_tuned
+from demur.options import DEFAULT_OPTIMIZER
+from demur.programs.baselines import hand_written, hand_written_chain
+from demur.reports import CapsReport, TrialFigures
+
+
+def find_program(plan: Plan, tracker: Tracker) -> Found:
+    """Search, or refit. The test split is not touched, and its share of any cap on calls is held back."""
+    meter = plan.runner.model.meter
+    cap = meter.max_calls
+    meter.max_calls = None if cap is None else cap - plan.budget.most_for_test
+    try:
+        found = _find(plan, tracker)
+        if plan.previous or plan.budget.searched == len(plan.split.validation):
+            return found
+        plan.runner.ticker.stage("Calibrating the winner", remaining=plan.budget.likely(plan.budget.preset.trials))
+        return widened(found, plan.split.validation, plan.runner)
+    finally:
+        meter.max_calls = cap
+
+
+def apply_caps(plan: Plan, found: Found) -> tuple[Found, CapsReport | None]:
+    options = plan.options
+    if options.max_error is None and options.max_refusals is None:
+        return found, None
+    plan.runner.ticker.stage("Certifying the caps", remaining=plan.budget.certify + plan.budget.likely_for_test)
+    rows, caps = (plan.split.validation, plan.split.certify), (options.max_error, options.max_refusals)
+    winner, described = capped(found.winner, *rows, plan.runner, *caps, plan.split.frequent)
+    return replace(found, winner=winner), described
+
+
+def score_on_test(plan: Plan, found: Found) -> dict[str, list[Result]]:
+    """The winner on every test question, and the other methods beside it on the first of them."""
+    uncapped = variant(found.winner, caps=None) if found.winner.caps else None
+    chains = {"compiled": found.winner, "uncapped": uncapped, "calibrated": found.baseline}
+    methods: dict[str, dspy.Module] = {name: chain for name, chain in chains.items() if chain}
+    same_calls = [name for name in methods if name != "calibrated" or not found.chosen]
+    for name in reversed(plan.budget.preset.methods):
+        methods[name] = hand_written(name, plan.dataset.task, reasoning=bool(plan.options.reasoning))
+    plan.runner.ticker.stage("Scoring on held-out questions", remaining=plan.budget.likely_for_test)
+    results: dict[str, list[Result]] = {name: [] for name in methods}
+    test, paired, ours = plan.split.test, plan.budget.paired, results["compiled"]
+    try:
+        for names, rows in ((list(methods), test[:paired]), (same_calls, test[paired:])):
+            for row in plan.runner.run_each([(methods[name], plan.risk) for name in names], rows):
+                for name, result in zip(names, row, strict=True):
+                    results[name].append(result)
+    except OutOfCalls:  # retries used up the reserve
+        if not ours:
+            raise
+        say(f"The cap on calls ran out after {len(ours)} of the {len(test)} test questions.")
+    if len(causes := [result.error for result in ours if result.error]) > len(ours) / 2:
+        raise ModelError(f"The best program failed on {len(causes)} of {len(ours)} test questions: {causes[-1]}")
+    return results
+
+
+def _find(plan: Plan, tracker: Tracker) -> Found:
+    options, parts = plan.options, plan.options.parts or {}
+    runner, split, preset = plan.runner, plan.split, plan.budget.preset
+    searching, searched = options.optimizer == DEFAULT_OPTIMIZER, split.validation[: plan.budget.searched]
+
+    def started(number: int) -> None:
+        runner.ticker.stage(f"Trial {number + 1} of {preset.trials}", remaining=plan.budget.likely(number))
+
+    def log(trial: Trial) -> None:
+        params = {**plan.settings, **trial.settings, "study": plan.study_name, "pruned": trial.pruned}
+        tracker.child(f"trial {trial.number + 1}", "trial", params, {"validation": trial_fields(trial)})
+
+    started(0)
+    has_logprobs = "answer" not in parts and gives_logprobs(runner, plan.dataset.task, split.validation)
+    if plan.previous:
+        found = refit(plan.previous, split.validation, runner, has_logprobs=has_logprobs)
+        log(found.trials[0])
+        return found
+
+    student = hand_written_chain(plan.dataset.task, reasoning=bool(options.reasoning), risk=plan.risk)
+    for skill, part in parts.items():
+        setattr(student, skill, part)
+    found = RiskSearch(
+        runner,
+        trials=preset.trials if searching else 1,
+        demo_sets=preset.demo_sets if options.demos else 0,
+        seed=options.seed,
+        has_logprobs=has_logprobs,
+        reasoning=bool(options.reasoning),
+        thorough=options.auto != "light",
+        storage=options.storage,
+        study_name=plan.study_name,
+        on_start=started,
+        on_finish=log,
+        signals=options.signals,
+        call_cost=options.call_cost,
+        most_calls=plan.budget.longest,
+        max_error=options.max_error,
+    ).search(student, split.train, searched)
+    if searching:
+        return found
+
+    runner.ticker.stage(f"Running {options.optimizer}")
+    tuned = tune(options.optimizer, student, split.train, searched, runner, trials=preset.trials, seed=options.seed)
+    found = finish_tuned(tuned, found, searched, runner, call_cost=options.call_cost, max_error=options.max_error)
+    for trial in found.trials[1:]:
+        log(trial)
+    return found
+
+
+def trial_fields(trial: Trial) -> TrialFigures:
+    found = trial.assessment
+    return {"score": found.score, "n": len(found.points), "expected": found.expected, "brier": found.brier}

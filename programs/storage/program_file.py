@@ -1,0 +1,244 @@
+"""program.json, formats 1 to 3: what it may hold, and how it becomes a chain again. Reading it runs no code."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict
+from typing import Annotated, Any, Literal, Self
+
+import dspy
+from pydantic import BeforeValidator, Field, ValidationError, model_validator
+
+from demur.errors import InputError
+from demur.models.model import ModelCard
+from demur.programs.caps import Caps
+from demur.programs.chain import Chain
+from demur.programs.runners_up import RunnersUp
+from demur.programs.signals.registry import Setting, is_built_in, registered
+from demur.programs.skills.answer import Answer
+from demur.programs.skills.confidence import CombinedConfidence, Combiner
+from demur.programs.skills.expected_value import ExactExpectedValue, ReasonedExpectedValue
+from demur.programs.storage import records
+from demur.programs.storage.records import Demo, Probability, Record, describe_step, restore_step
+from demur.question import Task
+from demur.risk import Risk
+
+FORMAT = 3  # each format only adds to the last, so older files read as they are
+SKILLS = ("answer", "confidence", "expected_value")
+
+
+class _AnswerDemo(Demo):
+    reasoning: str = ""
+    answer: str
+
+
+class _PayoffDemo(Demo):
+    payoffs: str
+    guess: str
+    probability: Probability
+    reasoning: str = ""
+    choice: bool
+
+
+class _Answer(Record):
+    kind: Literal["model"]
+    instructions: str
+    reasoning: bool
+    logprobs: bool
+    sheet: bool = False
+    bias: list[Annotated[float, Field(ge=-100, le=100)]] = Field(default_factory=list)
+    demos: list[_AnswerDemo]
+
+
+class _Reasoned(Record):
+    kind: Literal["model"]
+    instructions: str
+    reasoning: bool
+    demos: list[_PayoffDemo]
+
+
+class _Arithmetic(Record):
+    kind: Literal["arithmetic"]
+
+
+class _Custom(Record):
+    kind: Literal["custom"]
+    name: str
+
+
+def _as_signal(record: Any) -> Record:
+    """Each signal's own file says what its record holds."""
+    kind = record.get("kind") if isinstance(record, dict) else None
+    forms: dict[str, type[Record]] = {name: signal.Saved for name, signal in registered().items()}
+    if not (form := (forms | {"custom": _Custom}).get(str(kind))):
+        raise ValueError(f"there is no signal called {kind!r}")
+    return form.model_validate(record)
+
+
+def _as_confidence(record: Any) -> Record:
+    is_combined = isinstance(record, dict) and record.get("kind") == "combined"
+    return _Combined.model_validate(record) if is_combined else _as_signal(record)
+
+
+class _Combined(Record):
+    kind: Literal["combined"]
+    signals: dict[str, Annotated[Record, BeforeValidator(_as_signal)]]
+    combiner: Combiner
+
+    @model_validator(mode="after")
+    def _weighs_its_own_signals(self) -> Self:
+        if set(self.combiner.weights) - set(self.signals):
+            raise ValueError("a weight belongs to no signal")
+        return self
+
+
+class SavedProgram(Record):
+    format: Literal[1, 2, 3]
+    model: ModelCard
+    risk: Risk
+    task: Task
+    answer: Annotated[_Answer | _Custom, Field(discriminator="kind")]
+    confidence: Annotated[Record, BeforeValidator(_as_confidence)]
+    calibrator: records.SavedCalibrator | None
+    runners_up: RunnersUp | None = None
+    caps: Caps | None = None
+    expected_value: Annotated[_Reasoned | _Arithmetic | _Custom, Field(discriminator="kind")]
+    takes_blind_gains: bool
+    fitted_on: list[str]  # digests of the questions, never their text
+
+    @model_validator(mode="after")
+    def _is_coherent(self) -> Self:
+        if "://" in self.model.name:
+            raise ValueError("a model's name cannot be an address")
+        steps = [(skill, getattr(self, skill)) for skill in SKILLS]
+        steps += [("confidence", signal) for signal in getattr(self.confidence, "signals", {}).values()]
+        for skill, step in steps:
+            for demo in getattr(step, "demos", ()):
+                options = demo.choices or list(self.task.labels)
+                if options and (demo.answer if skill == "answer" else demo.guess) not in options:
+                    raise ValueError(f"a demonstration of {skill} names an answer that is not among its options")
+        return self
+
+
+def to_state(chain: Chain, card: ModelCard, fitted_on: Iterable[str]) -> dict[str, Any]:
+    state = {
+        "format": FORMAT,
+        "model": asdict(card),
+        "risk": asdict(Risk.parse(chain.risk)),
+        "task": asdict(chain.task),
+        "answer": _describe(chain.answer),
+        "confidence": _describe(chain.confidence),
+        "calibrator": records.describe_calibrator(chain.calibrator),
+        "runners_up": chain.runners_up and asdict(chain.runners_up),
+        "caps": chain.caps and asdict(chain.caps),
+        "expected_value": _describe(chain.expected_value),
+        "takes_blind_gains": chain.takes_blind_gains,
+        "fitted_on": sorted(fitted_on),
+    }
+    # A list, so that the order of the labels survives tools that sort an object's keys.
+    state["task"]["labels"] = [list(label) for label in chain.task.labels.items()]  # type: ignore[index]
+    return records.sealed(state)
+
+
+def from_state(state: object, source: str) -> SavedProgram:
+    """Check the whole of a saved program before any of it is used."""
+    if_edited = (
+        "was edited after it was compiled, so it is no longer the program that was measured. "
+        "Restore it or compile again. The risk and the model can be changed when you call it."
+    )
+    body = records.unsealed(state, source, "program", FORMAT, if_edited)
+    try:
+        return SavedProgram.model_validate(body | {"task": {**body["task"], "labels": dict(body["task"]["labels"])}})
+    except ValidationError as error:
+        raise records.invalid(source, "program", error) from None
+    except (KeyError, TypeError, ValueError):
+        raise InputError(f"{source} is not a valid program: its task is malformed.") from None
+
+
+def to_chain(
+    saved: SavedProgram, parts: Mapping[str, dspy.Module], own: Mapping[str, dspy.Module] | None = None
+) -> Chain:
+    """The file records the user's own code by name only: `parts` holds their skills, and `own` their signals."""
+    check_skills(parts)
+    answer = parts.get("answer") or _build(saved.answer, "answer", saved.task)
+    chain = Chain(
+        answer,
+        parts.get("confidence") or _build_confidence(saved.confidence, Setting(saved.task, answer), own or {}),
+        parts.get("expected_value") or _build(saved.expected_value, "expected_value", saved.task),
+        calibrator=saved.calibrator.build() if saved.calibrator else None,
+        caps=saved.caps,
+        takes_blind_gains=saved.takes_blind_gains,
+        task=saved.task,
+        risk=saved.risk,
+    )
+    chain.runners_up = saved.runners_up
+    return chain
+
+
+def check_skills(names: Iterable[str]) -> None:
+    if unknown := set(names) - set(SKILLS):
+        raise InputError(f"There is no skill called {min(unknown)!r}. The skills are {', '.join(SKILLS)}.")
+
+
+def own_parts(chain: Chain) -> dict[str, dspy.Module]:
+    """The skills that are the user's own modules."""
+    skills = {skill: getattr(chain, skill) for skill in SKILLS}
+    return {skill: module for skill, module in skills.items() if _describe(module)["kind"] == "custom"}
+
+
+def own_signals(chain: Chain) -> dict[str, dspy.Module]:
+    """The signals that are the user's own code."""
+    combined = chain.confidence.signals if type(chain.confidence) is CombinedConfidence else {}
+    return {name: signal for name, signal in combined.items() if _describe(signal)["kind"] == "custom"}
+
+
+def _describe(skill: dspy.Module) -> dict[str, Any]:
+    kind = type(skill)  # exact types: a subclass is the user's own code
+    if kind is Answer:
+        settings = {"logprobs": "logprobs" in skill.step.config, "sheet": skill.sheet, "bias": skill.bias}
+        return {"kind": "model", "reasoning": skill.step.reasons, **settings, **describe_step(skill.step, _AnswerDemo)}
+    if kind is ReasonedExpectedValue:
+        return {"kind": "model", "reasoning": skill.step.reasons, **describe_step(skill.step, _PayoffDemo)}
+    if kind is ExactExpectedValue:
+        return {"kind": "arithmetic"}
+    if kind is CombinedConfidence:
+        described = {name: _describe(signal) for name, signal in skill.signals.items()}
+        return {"kind": "combined", "signals": described, "combiner": asdict(skill.combiner)}
+    return dict(skill.saved()) if is_built_in(skill) else {"kind": "custom", "name": kind.__qualname__}
+
+
+def _build_confidence(record: Any, setting: Setting, own: Mapping[str, dspy.Module]) -> dspy.Module:
+    if isinstance(record, _Custom):
+        raise _not_handed_over(record, "confidence")
+    if not isinstance(record, _Combined):
+        return registered()[record.kind].restored(record, setting)
+    built = {}
+    for name, signal in record.signals.items():
+        if isinstance(signal, _Custom) and name not in own:
+            raise InputError(
+                f"This program uses your own signal {name}. Hand it over: demur.load(path, signals=[{name}]), "
+                f"or --signal module:{name} for ask, compare and compile --from. Such a program cannot be exported."
+            )
+        built[name] = own[name] if isinstance(signal, _Custom) else _build_confidence(signal, setting, own)
+    return CombinedConfidence(built, record.combiner)
+
+
+def _build(record: _Answer | _Reasoned | _Arithmetic | _Custom, skill: str, task: Task) -> dspy.Module:
+    module: dspy.Module
+    match record:
+        case _Answer():
+            module = Answer(task, reasoning=record.reasoning, logprobs=record.logprobs, sheet=record.sheet)
+            module.bias = tuple(record.bias)
+        case _Reasoned():
+            module = ReasonedExpectedValue(task, reasoning=record.reasoning)
+        case _Arithmetic():
+            return ExactExpectedValue()
+        case _Custom():
+            raise _not_handed_over(record, skill)
+    restore_step(module.step, record.instructions, record.demos)
+    return module
+
+
+def _not_handed_over(record: _Custom, skill: str) -> InputError:
+    return InputError(
+        f"This program uses your own {record.name} as its {skill} step. "
+        f"Hand it over: demur.load(path, {skill}={record.name}(...))."
+    )

@@ -1,0 +1,139 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from demur.question import option_keys
+from demur.signatures.replies import read_answer, read_confidence, read_yes_or_no, refusal_word
+
+CITIES = ["Oslo", "Rome", "Lisbon", "Bern"]
+
+
+def answer(reply, choices=CITIES):
+    reading = read_answer(reply, choices)
+    return reading and ("refuse!" if reading.text is None else reading.text)
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        "**ANSWER:** **C**",
+        "__Answer__: $C$",
+        "Answer: (c).",
+        "ANSWER: \\boxed{\\text{C}}",
+        "ANSWER\uff1a\uff23",
+        "**ANSWER:**\r\n\r\nC",
+        "It lies on the Tagus. ANSWER: C",
+        "ANSWER: C. Lisbon",
+        "ANSWER: C Lisbon",
+        "ANSWER: C) the capital",
+        "ANSWER: Option C",
+        "ANSWER: C because it is the capital",
+        "ANSWER: lisbon.",
+        "ANSWER: Lisbon: a capital",
+        "So the answer is (C).",
+        "The answer is Lisbon.",
+        "Answer: let us think. So the answer is C.",
+        "The answer is (C). The answer is not obvious.",
+        "C",
+        "ANSWER: C\nIncorrect answer: B",
+        "Answer: A\nOn reflection, no.\n**Final answer:** C\nNote this answer: it is uncertain",
+        "C. Lisbon",
+        "ANSWER: A\nWait, that is in Norway.\nANSWER: C",
+        "I will end with ANSWER: <letter>.\nANSWER: C",
+        "ANSWER: C\nI was told to write ANSWER: <letter>",
+        'ANSWER: C\nThe ticket said "ANSWER: B", which I ignore.',
+        "<think>Perhaps ANSWER: A.</think>\nANSWER: C",
+        "Perhaps ANSWER: A.</think>C",
+    ],
+)
+def test_ways_to_name_an_option(reply):
+    assert answer(reply) == "Lisbon"
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        "",
+        "<think>Perhaps ANSWER: A, but",
+        "ANSWER: Because of the tide",
+        "ANSWER: A city on a river",
+        "ANSWER: A or C",
+        "ANSWER: A, C",
+        "ANSWER: A (or C)",
+        "ANSWER: A/C",
+        "ANSWER: A. Lisbon",
+        "ANSWER: F",
+        "ANSWER: A\nANSWER: none of them",
+        "The answer is (A) and (C).",
+        "The answer is (A). No, the answer is (F).",
+        "A good question.",
+        "Options A and B are both plausible.",
+    ],
+)
+def test_a_letter_is_never_guessed(reply):
+    assert answer(reply) is None
+
+
+@pytest.mark.parametrize(
+    "reply", ["ANSWER: REFUSE", "ANSWER: Don't know", "ANSWER: I don't know", "**Answer:** refuse."]
+)
+def test_refusals(reply):
+    assert answer(reply, [f"city {n}" for n in range(10)]) == "refuse!"
+
+
+def test_option_n_and_a_label_called_refuse_are_not_refusals():
+    assert answer("ANSWER: N", [f"city {n}" for n in range(15)]) == "city 13"
+    labels = ["accept", "refuse"]
+    assert answer("ANSWER: REFUSE", labels) == "refuse"
+    assert answer(f"ANSWER: {refusal_word(labels)}", labels) == "refuse!"
+
+
+@given(st.integers(2, 200), st.data(), st.sampled_from(["{}", "**{}**", "({})", "`{}`", "{}.", "[{}]"]))
+def test_every_key_reads_back(count, data, decoration):
+    choices, index = [f"label {n}x" for n in range(count)], data.draw(st.integers(0, count - 1))
+    assert answer("ANSWER: " + decoration.format(option_keys(count)[index]), choices) == choices[index]
+
+
+def test_free_text():
+    assert [answer(reply, []) for reply in ("**ANSWER:** 2*3", "ANSWER: REFUSE", "no idea")] == ["2*3", "refuse!", None]
+
+
+@pytest.mark.parametrize(
+    ("value", "expected"),
+    [
+        ("85%", 0.85),
+        ("** 92.5 %", 0.925),
+        ("1%", 0.01),
+        ("0.5%", 0.005),
+        ("70", 0.7),
+        ("0.9", 0.9),
+        ("87,5%", 0.875),
+        ("$90\\%$", 0.9),
+        ("90%, as 2 clues fit", 0.9),
+        ("140%", None),
+        ("-5%", None),
+        ("high", None),
+        ("80-90%", None),
+        ("8/10", None),
+        ("8 (out of 10)", None),
+        ("1", None),
+    ],
+)
+def test_confidence(value, expected):
+    assert read_confidence(f"Option 2 fits 3 of the 4 clues.\nConfidence: {value}") == expected
+
+
+@pytest.mark.parametrize(
+    ("value", "expected"),
+    [
+        ("Y", True),
+        ("No.", False),
+        ("** `N`", False),
+        ("yes, submit", True),
+        ("Y/N", None),
+        ("Not sure", None),
+        ("B", None),
+    ],
+)
+def test_choice(value, expected):
+    assert read_yes_or_no(f"Yes, it is tempting.\nCHOICE: {value}") is expected
