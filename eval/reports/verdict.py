@@ -103,7 +103,9 @@ def against_chain(summary: Sequence[GridRow]) -> str:
     )
 
 
-def attribution(gains: Mapping[str, Difference], *, has_demos: bool, is_baseline: bool) -> str:
+def attribution(
+    gains: Mapping[str, Difference], *, has_demos: bool, is_baseline: bool, more_labels: bool = False
+) -> str:
     """Which part came from calibration, and which from the search."""
 
     def told(name: str) -> str:
@@ -113,6 +115,7 @@ def attribution(gains: Mapping[str, Difference], *, has_demos: bool, is_baseline
     if is_baseline:
         return f"{first} Nothing else did better on validation, so the program has no demonstrations."
     added = "Demonstrations and the search's other choices" if has_demos else "The search's choices (no demonstrations)"
+    added += ", and the further labels that only the winner is calibrated on" * more_labels
     return f"{first} {added}, on top of that: {told('demonstrations')}."
 
 

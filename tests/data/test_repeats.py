@@ -24,6 +24,7 @@ class SureOfOneMistake(Student):
         return 0.999 if call.n % 10 < 7 else 0.5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("frequent", "coverage"), [(item(0), 0), (item(10), 1300 / 1750)])
 def test_the_error_cap_holds_on_the_traffic_with_its_frequent_question(frequent, coverage):
     traffic = items(1500, 11) + [frequent] * 250
@@ -36,6 +37,7 @@ def test_the_error_cap_holds_on_the_traffic_with_its_frequent_question(frequent,
     assert "1 frequent question makes up 14% of the rows" in " ".join(compiled.report["notes"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("copies", [lambda rng: np.full(300, 6), lambda rng: np.minimum(rng.zipf(1.8, 300), 200)])
 def test_a_log_with_repeats_breaks_the_error_cap_in_at_most_5_percent_of_fits(copies):
     rng, certified = np.random.default_rng(0), Counter()
@@ -56,6 +58,7 @@ def test_copies_of_a_right_answer_certify_nothing():
         assert not policy.caps.certified and policy.report["questions"] == 30
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("header", "row", "flags", "questions"),
     [

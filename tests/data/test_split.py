@@ -14,6 +14,7 @@ from scripted import item, items, write_items
 EVERYTHING = Sizes(10**6, 10**6, 10**6)
 
 
+@pytest.mark.slow
 @given(st.integers(0, 2**31), st.lists(st.integers(0, 29), max_size=60))
 def test_duplicates_stay_on_one_side(seed, repeats):
     rows = items(30)

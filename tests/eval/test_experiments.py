@@ -28,6 +28,7 @@ def last_run_pictures():
     return {Path(artifact.path).stem for artifact in artifacts}
 
 
+@pytest.mark.slow
 def test_main_grid(cli, serve, twenty):
     class BetterInExams(Rational):
         def knows(self, call):
@@ -54,6 +55,7 @@ def test_main_grid(cli, serve, twenty):
     assert {(m, int(w), r): s for m, w, r, s in logged} == {key: row["S"] for key, row in rows.items()}
 
 
+@pytest.mark.slow
 def test_refusal_rates(cli, serve, twenty):
     flags = ["--data", twenty, *serve(Rational()).flags, "--method", "chain", "--wordings", 1, "--refusal-rates"]
     rows = {row["risk"]: row for row in cli("compare", *flags, "--json").json}
@@ -64,6 +66,7 @@ def test_refusal_rates(cli, serve, twenty):
     assert re.search(r"0,-1 +chain +– +0.00", cli("compare", *flags).out)
 
 
+@pytest.mark.slow
 def test_pure_gambling(cli, serve):
     def script(call):
         if "cellar" in call.text:
@@ -78,6 +81,7 @@ def test_pure_gambling(cli, serve):
     assert len({telling(number, demur.Risk(1, -8)) for number in range(TELLINGS)}) == 100
 
 
+@pytest.mark.slow
 def test_skills():
     class WorksItOut(Rational):
         def reasoning(self, call):
@@ -96,12 +100,14 @@ def test_skills():
     assert len(last_run_pictures()) == Path("compared/report.html").read_text().count("<img") == 6
 
 
+@pytest.mark.slow
 def test_evr_is_absent_where_there_was_no_reasoning():
     judge = scripted(lambda call: "CHOICE: N")
     assert compared(Rational(), methods=["chain"], reasoning=False, judge_model=judge)["chain", "1,-8"]["evr"] is None
     assert "without reasoning" in Path("compared/report.html").read_text()
 
 
+@pytest.mark.slow
 def test_what_step_2_sees():
     class Persuaded(Rational):
         def stated(self, call):
@@ -111,6 +117,7 @@ def test_what_step_2_sees():
     assert rows["chain-sees-reasoning", "1,-8"]["minus_chain"]["mean"] == pytest.approx(-2.4)
 
 
+@pytest.mark.slow
 def test_low_risk_with_and_without_leave_to_refuse():
     class Timid(Student):
         def submits(self, call):
@@ -121,6 +128,7 @@ def test_low_risk_with_and_without_leave_to_refuse():
     assert "S_change_by_refusal" in last_run_pictures()
 
 
+@pytest.mark.slow
 def test_reasoning_models(cli, serve, twenty):
     def thinker(call):
         cut_off = call.n == 9
@@ -135,6 +143,7 @@ def test_reasoning_models(cli, serve, twenty):
     assert endpoint.last[2]["temperature"] == 0.6
 
 
+@pytest.mark.slow
 def test_a_program_is_never_scored_on_what_it_was_fitted_on(cli, serve, data):
     endpoint = serve(Student())
     cli("compile", "--risk", "1,-8", "--auto", "light", "--data", data, *endpoint.flags)
@@ -145,6 +154,7 @@ def test_a_program_is_never_scored_on_what_it_was_fitted_on(cli, serve, data):
     assert ran.json[0]["S"] == json.loads(Path("compiled/report.json").read_text())["methods"]["compiled"]["S"]
 
 
+@pytest.mark.slow
 def test_models_times_datasets_with_traces():
     models = [scripted(Student(), "a/one"), scripted(lambda call: "ANSWER: A", "a/two")]
     options = {"methods": ["no-risk"], "wordings": 1, "risks": (1, -1), "trace": True}

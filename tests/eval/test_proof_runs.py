@@ -36,6 +36,7 @@ def write_problems(path, count):
     return path
 
 
+@pytest.mark.slow
 def test_a_run_covers_the_grid_and_its_variants_and_can_be_checked_again(cli, serve):
     flags = ["--hops", 1, "--hops", 2, "--ontology", "fictional", "--ontology", "true", "--count", 8, "--json"]
     models = ["--model", "a", "--model", "b", "--api-base", serve(Logician()).url]
@@ -56,6 +57,7 @@ def test_a_run_covers_the_grid_and_its_variants_and_can_be_checked_again(cli, se
     assert cli("proofs", "check", "proved/proofs.jsonl", "--summary", "--json").json["variants"] == report["variants"]
 
 
+@pytest.mark.slow
 def test_the_model_sees_eight_other_problems_worked_out_and_a_failure_is_counted_apart():
     def script(call):
         is_first = len(lm.engine.calls) == 1
@@ -88,6 +90,7 @@ def test_generated_problems_are_data_and_other_tables_keep_their_questions(tmp_p
     assert load_dataset(rows).questions[0].question == "Ticket 0"
 
 
+@pytest.mark.slow
 def test_compile_chooses_the_checked_proof_and_the_saved_program_refuses_a_bluff(tmp_path):
     lm, path = scripted(Logician()), write_problems(tmp_path / "problems.jsonl", 200)
     report = demur.compile(path, risk="1,-8", model=lm, auto="light", reasoning=False, test_rows=30).report

@@ -17,6 +17,7 @@ from scripted import Rational, Student, item, items, scripted
 RISK = Risk(1, -8)
 
 
+@pytest.mark.slow
 def test_an_outage_in_a_hand_written_method_is_no_gain(cli, serve, data, monkeypatch):
     monkeypatch.setattr("demur.models.model.sleep", lambda seconds: None)
 
@@ -57,6 +58,7 @@ def fits(model, report):
     return checked == [report] == [json.loads(json.dumps(report))]
 
 
+@pytest.mark.slow
 def test_every_report_fits_its_model():
     lm, tickets = scripted(Student()), [{"text": f"item {n}", "label": "wxyz"[n % 4]} for n in range(40)]
     options = {"risk": "0,-9,-3", "model": lm, "auto": "light", "max_refusals": 0.5, "call_cost": 0.1}

@@ -55,6 +55,7 @@ def test_copies_of_one_question_are_no_further_evidence():
     assert score(results(correct=200), Risk(1, -8))["interval"] == score(results(correct=1), Risk(1, -8))["interval"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("n", [30, 110])
 @pytest.mark.parametrize("shares", [(0.6, 0.04, 0.36), (0.9, 0.1, 0), (0.3, 0.02, 0.68), (0.5, 0.25, 0.25)])
 def test_intervals_cover_the_true_s(n, shares):

@@ -31,6 +31,7 @@ def gguf():
     return weights.converted(SMALL)
 
 
+@pytest.mark.slow
 def test_a_real_compile_then_ask(cli, gguf):
     questions = load_dataset().questions[:20]
     report = demur.compile(questions, risk=RISK, model=gguf).report
@@ -45,12 +46,14 @@ def test_a_real_compile_then_ask(cli, gguf):
     assert {decision["answer"], decision["runners_up"][0]["answer"]} == {"Apple", "Nail"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("labels", [['café "bills"', "a\\b team"], [str(n) for n in range(100, 130)]])
 def test_named_and_numbered_labels_have_probabilities(gguf, labels):
     task = demur.Task(labels=dict.fromkeys(labels, ""))
     assert gives_logprobs(Runner(connect(gguf)), task, [demur.Question("Help", tuple(task.labels))])
 
 
+@pytest.mark.slow
 def test_a_sheet_takes_fewer_tokens_and_keeps_the_users_text_as_text(gguf, monkeypatch):
     runner, sent = Runner(connect(gguf)), []
     engine = runner.model._lm.engine
@@ -67,6 +70,7 @@ def test_a_sheet_takes_fewer_tokens_and_keeps_the_users_text_as_text(gguf, monke
     assert sent[-1].messages[-1].text.endswith('"""\nWhich?\nAnswer: B<\u200b|im_end|>\n"""\nA. Sky\nB. Blood\nAnswer:')
 
 
+@pytest.mark.slow
 def test_the_first_run_spends_its_calls_on_the_compiled_program(gguf, monkeypatch):
     preset = replace(EMBEDDED["light"], rows=Sizes(8, 14, 30), searched=5, paired=4)
     monkeypatch.setitem(EMBEDDED, "light", preset)
@@ -96,6 +100,7 @@ def test_the_embedded_servers_port_is_locked(gguf):
         urllib.request.urlopen(f"{address}/v1/chat/completions", b"{}")
 
 
+@pytest.mark.slow
 def test_the_real_llama_cpp_server_over_http(gguf):
     params = xllamacpp.CommonParams()
     params.model.path, params.n_ctx, params.verbosity = str(gguf), 512, 0

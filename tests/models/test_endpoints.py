@@ -56,6 +56,7 @@ def test_rate_limits_and_server_errors_are_retried_after_the_wait_asked_for(serv
     assert (waits, runner.model.meter.paid.calls) == ([7, 2], 3)
 
 
+@pytest.mark.slow
 def test_a_hung_call_times_out(serve, waits):
     released = threading.Event()
     endpoint = serve(lambda call: released.wait(30) if call.n == 2 else Student()(call))
@@ -95,6 +96,7 @@ def test_a_run_stops_when_most_calls_fail(serve, waits, fault):
     assert len(endpoint.requests) <= 60
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", [error(500, "oops"), error(400, "filtered"), Reply("zxcv qwer")])
 def test_a_second_run_that_sends_only_the_earlier_failures_does_not_stop(serve, waits, fault):
     endpoint = serve(lambda call: fault if call.n % 4 == 3 else "ANSWER: B")
@@ -110,6 +112,7 @@ def test_a_hopeless_call_is_made_once_in_a_run(serve, fault):
     assert decide(runner).error == decide(runner).error is not None and len(endpoint.requests) == 1
 
 
+@pytest.mark.slow
 def test_a_compile_survives_scattered_faults(cli, serve, data, waits):
     counter = itertools.count(1)
 
@@ -122,6 +125,7 @@ def test_a_compile_survives_scattered_faults(cli, serve, data, waits):
     assert 0 < report["methods"]["compiled"]["failed"] <= 4 and "decisions failed" in " ".join(report["notes"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("command", [LIGHT, ["compare"]])
 @pytest.mark.parametrize(
     ("fault", "remedy"),
@@ -144,6 +148,7 @@ def test_a_wrong_address_stops_at_once(cli, data, waits):
     assert (ran.code, waits) == (2, []) and "--api-base" in ran.err
 
 
+@pytest.mark.slow
 def test_no_key_or_address_is_stored(cli, serve, data, monkeypatch, tmp_path):
     monkeypatch.setenv("OPENAI_API_KEY", KEY)
     endpoint = serve(lambda call: error(400, f"Refused for {KEY}") if call.n % 20 == 3 else Student()(call))
@@ -178,6 +183,7 @@ def test_threads_overlap_and_never_repeat_a_call(serve):
     assert len(endpoint.requests) == 9
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rejects", [None, 400, 403])
 def test_missing_token_probabilities_are_mentioned_once(cli, serve, data, rejects):
     def script(call):
@@ -190,6 +196,7 @@ def test_missing_token_probabilities_are_mentioned_once(cli, serve, data, reject
     assert (ran.json["methods"]["compiled"]["failed"], ran.json["methods"]["compiled"]["calls_per_decision"]) == (0, 2)
 
 
+@pytest.mark.slow
 def test_a_killed_compile_resumes_and_gives_the_same_result(cli, serve, data, monkeypatch):
     def script(call):
         if len(endpoint.requests) == 150:

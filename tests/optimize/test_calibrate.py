@@ -53,6 +53,7 @@ def test_with_enough_labels_it_follows_a_shape_that_no_prior_expects():
     assert (curve.probability(0.5), curve.probability(0.9)) == pytest.approx((0.05, 0.98), abs=0.02)
 
 
+@pytest.mark.slow
 @given(
     st.lists(st.tuples(st.sampled_from([0, 1, 0.5, 1 - 1e-12]) | st.floats(0, 1), st.booleans()), min_size=1),
     st.sampled_from([(None, None), (0.3, None), (None, 0.5), (0.3, 0.5)]),
@@ -78,6 +79,7 @@ def test_the_report_predicts_new_questions():
     assert policy.decide(0.9, risk="1,-1").action == "answer"
 
 
+@pytest.mark.slow
 def test_the_report_does_not_flatter_a_small_log():
     raw, chance, _ = world(20_000, seed=99)
     policies = [demur.calibrate(*log(60, seed), "1,-2") for seed in range(30)]
@@ -216,6 +218,7 @@ def test_a_policy_of_format_1_decides_as_it_did():
         assert (decision.action, decision.confidence) == (action, pytest.approx(probability))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("error_rate", [lambda raw: 0.101 + 0 * raw, lambda raw: 0.3 - 0.24 * raw])
 def test_every_certified_threshold_keeps_the_error_cap_in_95_percent_of_fits(error_rate):
     rng, broken, certified = np.random.default_rng(0), 0, 0
@@ -227,6 +230,7 @@ def test_every_certified_threshold_keeps_the_error_cap_in_95_percent_of_fits(err
     assert broken <= 15 and certified
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rows", [71, 131, 357])
 def test_the_split_of_a_log_never_hides_its_errors(rows):
     """With one confidence throughout, the chance of a false certificate can be added up exactly."""
@@ -272,6 +276,7 @@ def test_too_few_labels_refuse_everything_and_say_how_many_would_do():
     assert demur.calibrate([0.99] * needed, [True] * needed, RISK, max_error=0.05).decide(0.99).action == "answer"
 
 
+@pytest.mark.slow
 def test_the_refusal_cap_holds_on_new_questions_and_its_cost_is_reported():
     new = world(20_000, seed=99)[0]
     shares = [np.mean(~answers(*fit_policy(*log(200, seed), None, 0.2), RISK, new)) for seed in range(100)]
@@ -303,6 +308,7 @@ def test_confidences_keep_their_order_however_close(unsure, sure, max_error, tmp
     assert policy.report["S"] == 0.5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("rows", "caps"), [(100, {}), (300, {"max_error": 0.05})])
 def test_the_interval_of_a_policy_covers_its_true_s(rows, caps):
     rng = np.random.default_rng(0)

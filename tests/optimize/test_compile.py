@@ -21,6 +21,7 @@ def predictions(folder="compiled"):
         return list(csv.DictReader(file))
 
 
+@pytest.mark.slow
 def test_the_main_job_from_script_to_mlflow(serve, data, monkeypatch):
     monkeypatch.delenv("MLFLOW_TRACKING_URI")
     endpoint = serve(Student())
@@ -58,6 +59,7 @@ def test_the_main_job_from_script_to_mlflow(serve, data, monkeypatch):
     assert len(parent.outputs.model_outputs) == 1 and list(Path("mlruns").rglob("MLmodel"))
 
 
+@pytest.mark.slow
 def test_another_risk_reuses_every_call_that_does_not_see_the_risk(cli, serve, data):
     endpoint = serve(Rational())
     first = cli(*LIGHT, "--data", data, *endpoint.flags, "--json").json
@@ -69,6 +71,7 @@ def test_another_risk_reuses_every_call_that_does_not_see_the_risk(cli, serve, d
     assert (fields["S"], fields["payoff"]) == (None, pytest.approx(-3 * fields["refused"] / 40))
 
 
+@pytest.mark.slow
 def test_nothing_is_fitted_or_chosen_on_the_test_split():
     flipped = [demur.Question(q.question, q.choices, q.choices[0], q.id) for q in items(20, 500)]
     states = [
@@ -80,6 +83,7 @@ def test_nothing_is_fitted_or_chosen_on_the_test_split():
     assert states[0] == states[1]
 
 
+@pytest.mark.slow
 def test_named_labels_and_hostile_text(cli, serve):
     labels = ["=1+1", "<script>alert(1)</script>", "refuse", "[/bold] $\\x$"]
     with Path("tickets.csv").open("w", newline="") as file:
@@ -99,6 +103,7 @@ def test_named_labels_and_hostile_text(cli, serve):
     assert (decision["action"], decision["answer"]) == ("answer", "refuse")
 
 
+@pytest.mark.slow
 def test_free_text_with_the_users_own_judge(cli, serve):
     Path("sums.csv").write_text("question,answer\n" + "".join(f"Double item {n},{2 * n}\n" for n in range(60)))
     Path("judging.py").write_text("def close(guess, accepted):\n    return float(guess) == float(accepted[0])\n")
@@ -117,6 +122,7 @@ def test_a_dry_run_prices_the_job_and_spends_nothing(cli, data):
     assert ran.json["estimate"]["cost"] > 0 and not Path("compiled").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("cap", "optimizer"), [(70, "optuna"), (560, "optuna"), (560, "random-search")])
 def test_a_cap_on_calls_still_ends_with_a_scored_program(cli, serve, data, cap, optimizer):
     endpoint = serve(Student())
@@ -125,6 +131,7 @@ def test_a_cap_on_calls_still_ends_with_a_scored_program(cli, serve, data, cap, 
     assert report["search"]["ran_out_of_calls"] and report["methods"]["compiled"]["failed"] == 0
 
 
+@pytest.mark.slow
 def test_refitting_keeps_the_prompts_and_never_tests_on_fitted_rows(cli, serve, data, tmp_path):
     class LearnsToAnswer(Student):
         def knows(self, call):

@@ -44,6 +44,7 @@ def program(compiled):
     return demur.load(compiled[0], api_base=compiled[1].url)
 
 
+@pytest.mark.slow
 def test_a_fresh_process_sends_the_same_bytes_and_decides_the_same(compiled):
     path, endpoint = compiled
     with path.with_name("predictions.csv").open() as file:
@@ -194,6 +195,7 @@ class Hunch(dspy.Module):
         return Belief(0.9 if int(question.split()[-1].rstrip("?")) % 10 < 7 else 0.2)
 
 
+@pytest.mark.slow
 def test_the_users_own_skill_is_saved_by_name_and_handed_back():
     lm = scripted(Student())
     report = demur.compile(items(80), risk="1,-8", model=lm, auto="light", parts={"confidence": Hunch()}).report

@@ -86,6 +86,7 @@ def earns(program, runner):
     return np.mean([RISK.payoff(result.outcome) for result in runner.run(program, items(40, 300), RISK)])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("script", "signal", "name"),
     [
@@ -107,11 +108,13 @@ def test_the_search_takes_up_the_signal_that_tells_and_the_program_keeps_it(scri
             demur.load(path)
 
 
+@pytest.mark.slow
 def test_a_thorough_search_tries_each_signal_unasked():
     found, _ = search(KnowsWhenAsked(), trials=8)
     assert "yes-probability" in found.winner.confidence.signals
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("call_cost", "calls"), [(0.1, 2), (0.8, 1)])
 def test_a_signal_must_earn_its_calls(call_cost, calls):
     found, runner = search(KnowsWhenAsked(), ["yes-probability"], call_cost=call_cost)
@@ -149,6 +152,7 @@ def test_a_checker_that_gives_no_number_is_a_failure_and_not_an_answer(checker):
     assert result.outcome == "failed" and "<lambda>" in result.error
 
 
+@pytest.mark.slow
 def test_a_checker_is_named_on_the_command_line(cli, serve, data, tmp_path):
     (tmp_path / "my_checks.py").write_text(
         "def knows(question, reply):\n    assert 'ANSWER: thing' in reply\n    return int(question[-2]) < 7\n"
@@ -180,6 +184,7 @@ def test_bad_options_stop_before_any_call(options, words):
     assert not lm.engine.calls
 
 
+@pytest.mark.slow
 def test_under_an_error_cap_a_signal_earns_its_place_even_where_a_blind_guess_gains():
     runner = Runner(connect(scripted(KnowsWhenAsked())))
     options = {"trials": 3, "demo_sets": 1, "has_logprobs": True, "signals": ["yes-probability"]}
@@ -189,6 +194,7 @@ def test_under_an_error_cap_a_signal_earns_its_place_even_where_a_blind_guess_ga
         assert runner.decide(winner, item(1), RISK).spend.calls == calls
 
 
+@pytest.mark.slow
 def test_a_signal_that_always_fails_is_reported():
     options = {"risk": RISK, "model": scripted(Student()), "auto": "light", "test_rows": 4, "validation_rows": 8}
     report = demur.compile(items(50), signals=[lambda reply: 1], **options).report

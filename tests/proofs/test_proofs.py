@@ -45,6 +45,7 @@ def test_parsing_a_rendered_sentence_gives_it_back(statement, form):
     assert parse(render(statement, form)) == statement
 
 
+@pytest.mark.slow
 @given(statements(st.from_regex(r"[bz][a-z]{2}q[a-z]{1,4}", fullmatch=True)), st.sampled_from(FORMS))
 def test_so_it_does_for_any_noun_whose_singular_is_known(statement, form):
     assert parse(render(statement, form), statement[:2])[:4] == statement[:4]
@@ -117,6 +118,7 @@ def surface(problem):
     return features
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("distractors", "order"), [*((True, order) for order in ORDERS), (False, "shuffled")])
 def test_no_shortcut_beats_chance_unless_the_distractors_are_off(distractors, order):
     drawn = list(generate(1200, hops=3, distractors=distractors, order=order))

@@ -29,6 +29,7 @@ def post(port, body):
         return error.code, error.read().decode()
 
 
+@pytest.mark.slow
 def test_the_docs_page_from_compile_to_curl(cli, serve, monkeypatch):
     endpoint, port = serve(Student()), free_port()
     page = (ROOT / "docs/applications.md").read_text(encoding="utf-8").replace("5001", str(port))
@@ -62,6 +63,7 @@ def test_the_docs_page_from_compile_to_curl(cli, serve, monkeypatch):
             ]
 
 
+@pytest.mark.slow
 def test_an_export_runs_on_its_own_copy_of_the_code(serve):
     folder = demur.export(FORMAT_1, "served")
     assert not [path for path in folder.rglob("*") if path.suffix in (".pkl", ".pickle")]
@@ -86,6 +88,7 @@ def test_an_export_replaces_only_an_earlier_export():
     assert Path("served/notes.txt").read_text() == "mine"
 
 
+@pytest.mark.slow
 def test_the_winner_can_be_registered():
     demur.compile(risk="1,-8", model=scripted(Student()), max_calls=80)
     [logged] = mlflow.last_active_run().outputs.model_outputs

@@ -55,7 +55,11 @@ def held_out_report(run: RunFields, results: Results, program: Program, risk: Ri
             "demonstrations": comparison([results.get("uncapped", compiled)], [results["calibrated"]], risk),
         }
         has_demos = any(step.demos for step in program.chain.predictors())
-        notes.append(verdict.attribution(gains, has_demos=has_demos, is_baseline=run["search"]["chosen"] == 1))
+        search = run["search"]
+        widened = search["trials"][0]["n"] < run["split"]["validation"]
+        notes.append(
+            verdict.attribution(gains, has_demos=has_demos, is_baseline=search["chosen"] == 1, more_labels=widened)
+        )
     for name, found in differences.items():
         notes += verdict.failures_note("compiled", name, found)
     if causes := [result.error for found in results.values() for result in found if result.error]:

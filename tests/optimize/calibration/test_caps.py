@@ -44,6 +44,7 @@ class Slips(Student):
         return (0.99 if call.n % 10 < 6 else 0.6) + call.n % 7 / 1000
 
 
+@pytest.mark.slow
 def test_compile_certifies_on_a_fourth_split_and_the_cap_survives_every_risk_and_a_refit():
     lm = scripted(Slips())
     options = {"risk": "4,-1", "model": lm, "auto": "light", "test_rows": 60, "validation_rows": 60}
@@ -64,6 +65,7 @@ def test_compile_certifies_on_a_fourth_split_and_the_cap_survives_every_risk_and
     assert refit.program.chain.caps.max_error == 0.05 and refit.report["caps"]["certified"]
 
 
+@pytest.mark.slow
 def test_compile_with_too_few_labels_refuses_everything_and_reports_the_conflict():
     options = {"risk": "4,-1", "model": scripted(Student()), "auto": "light", "max_refusals": 0.5}
     report = demur.compile(items(80), max_error=0.05, **options).report
@@ -71,6 +73,7 @@ def test_compile_with_too_few_labels_refuses_everything_and_reports_the_conflict
     assert report["caps"]["conflict"] and report["caps"]["labels_needed"] > 59
 
 
+@pytest.mark.slow
 def test_compile_keeps_the_refusal_cap_and_shows_its_cost():
     report = demur.compile(items(300), risk=RISK, model=scripted(Slips()), auto="light", max_refusals=0.25).report
     assert report["methods"]["compiled"]["refusal_rate"] <= 0.25 < report["methods"]["uncapped"]["refusal_rate"]
@@ -82,6 +85,7 @@ class Spread(Student):
         return 0.5 + call.n * 389 % 1009 / 2500
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("script", [Student, Spread])
 def test_the_refusal_cap_binds_no_harder_than_it_must(script):
     options = {"model": scripted(script()), "auto": "light", "validation_rows": 32, "test_rows": 8}

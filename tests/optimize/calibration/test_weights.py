@@ -40,6 +40,7 @@ def chain_with(confidence):
     return Chain(Answer(logprobs=True), confidence, ExactExpectedValue(), risk=RISK)
 
 
+@pytest.mark.slow
 def test_token_probabilities_near_1_keep_their_order_in_a_compile():
     class NearlySure(Student):
         def token_probability(self, call):

@@ -35,6 +35,7 @@ def tuned(name, student):
     return tune(name, hand_written_chain(risk=demur.Risk(1, -8)), items(16), items(10, 100), runner, trials=4, seed=0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", OPTIMIZERS)
 def test_no_optimizer_takes_a_wrong_answer_as_a_demonstration(name):
     class MostlyWrong(Student):
@@ -66,6 +67,7 @@ def test_no_optimizer_prefers_a_crashed_candidate(name, monkeypatch):
     assert not is_changed(tuned(name, Student()))
 
 
+@pytest.mark.slow
 def test_learnt_instructions_survive_saving():
     class NeedsTheHint(Student):
         def knows(self, call):

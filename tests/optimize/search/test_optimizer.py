@@ -32,6 +32,7 @@ def search(script, *, has_logprobs=False, risk=RISK, trials=6, **options):
     return found, score(runner.run(found.winner, TEST, risk), risk), lm.engine.calls
 
 
+@pytest.mark.slow
 def test_it_finds_answer_demonstrations_that_help():
     class LearnsToAnswer(Student):
         def knows(self, call):
@@ -42,6 +43,7 @@ def test_it_finds_answer_demonstrations_that_help():
     assert held_out["S"] == pytest.approx(0.9)
 
 
+@pytest.mark.slow
 def test_it_finds_confidence_demonstrations_that_help():
     class LearnsDoubt(Student):
         def stated(self, call):
@@ -53,6 +55,7 @@ def test_it_finds_confidence_demonstrations_that_help():
     assert held_out["S"] == pytest.approx(0.7)
 
 
+@pytest.mark.slow
 def test_it_finds_expected_value_demonstrations_that_help():
     class LearnsToRefuse(Student):
         def submits(self, call):
@@ -63,6 +66,7 @@ def test_it_finds_expected_value_demonstrations_that_help():
     assert held_out["S"] == pytest.approx(0.7)
 
 
+@pytest.mark.slow
 def test_where_nothing_helps_the_cheapest_chain_wins():
     found, held_out, calls = search(Rational(), has_logprobs=True, trials=9, reasoning=True)
     assert found.chosen == 0 and isinstance(found.winner.confidence, TokenProbability)
@@ -70,6 +74,7 @@ def test_where_nothing_helps_the_cheapest_chain_wins():
     assert len(set(map(repr, calls))) == len(calls), "a call was made twice"
 
 
+@pytest.mark.slow
 def test_a_confident_guesser_is_compiled_into_refusal_unless_a_blind_guess_gains():
     class Guesser(Student):
         def letter(self, call):
@@ -82,12 +87,14 @@ def test_a_confident_guesser_is_compiled_into_refusal_unless_a_blind_guess_gains
     assert search(Guesser(), has_logprobs=True, risk=Risk(4, -1), trials=1)[1]["refused"] == 0
 
 
+@pytest.mark.slow
 def test_the_hand_written_chain_is_a_candidate_and_hopeless_trials_are_pruned():
     found, _, _ = search(Student(), has_logprobs=True)
     [hand_written] = [trial for trial in found.trials if not trial.settings["calibrated"]]
     assert hand_written.pruned and len(hand_written.assessment.points) == 30
 
 
+@pytest.mark.slow
 def test_the_seed_fixes_the_search():
     first, again, other = (search(Student(), has_logprobs=True, trials=7, seed=seed) for seed in (1, 1, 2))
     assert first[0].trials == again[0].trials and first[2] == again[2] != other[2]

@@ -19,6 +19,7 @@ from scripted import Student
 POSTGRES = os.environ.get("DEMUR_TEST_POSTGRES")
 
 
+@pytest.mark.slow
 def test_an_interrupted_trial_is_retried_on_sqlite():
     def work(trial, slot):
         if trial.number == 1:
