@@ -39,10 +39,11 @@ def endpoint(delay: float = 0) -> Iterator[str]:
 
 
 @contextmanager
-def scratch() -> Iterator[Path]:
-    """An empty cache and MLflow store."""
+def scratch(*, keep_cache: bool = False) -> Iterator[Path]:
+    """An empty MLflow store and, unless the embedded model's weights are wanted, an empty cache."""
     with tempfile.TemporaryDirectory() as folder, chdir(folder):
-        os.environ.update(DEMUR_CACHE_DIR=f"{folder}/cache", MLFLOW_TRACKING_URI=f"sqlite:///{folder}/mlflow.db")
+        os.environ.update(MLFLOW_TRACKING_URI=f"sqlite:///{folder}/mlflow.db")
+        os.environ.update({} if keep_cache else {"DEMUR_CACHE_DIR": f"{folder}/cache"})
         yield Path(folder)
 
 

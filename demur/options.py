@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
     from demur.data.dataset import Labels
     from demur.models.connect import ModelLike
+    from demur.models.embedder import EmbedderLike
     from demur.programs.signals.own import CheckerFunction
 
 File = str | os.PathLike[str]
@@ -25,6 +26,7 @@ File = str | os.PathLike[str]
 DEFAULT_OPTIMIZER = "optuna"
 MODEL_HELP = "A DSPy name such as openai/gpt-4o-mini, or a .gguf file. Default: the embedded model."
 RISK_HELP = "Payoffs as correct,wrong or correct,wrong,refuse: for example 1,-8."
+PAYOFFS_HELP = "A table of payoffs by label, with the columns label, action and payoff."
 OWN_SIGNAL_HELP = "A signal of your own that the program uses, as module:function."
 
 
@@ -117,8 +119,25 @@ class Search:
     parts: Mapping[str, dspy.Module] | None = None
 
 
+@dataclass(frozen=True, kw_only=True)
+class Routing:
+    panel: ClassVar[str] = "Fixed labels"
+
+    memory: bool = flag(True, bool, "Whether the search may use a memory of the labelled rows.")
+    memory_only: bool = flag(
+        False, bool, "Use the memory alone: no language model is fetched or called.", "--memory-only"
+    )
+    embedder: EmbedderLike = flag(
+        None, str, "The memory's embedder: a folder, a hub id or a DSPy name. Default: a small local one."
+    )
+    payoffs: Any = flag(None, Path, PAYOFFS_HELP)
+    refuse_labels: Sequence[str] = flag(
+        (), list[str], "A label that always goes to a person. Repeats.", "--refuse-label"
+    )
+
+
 @dataclass(frozen=True)
-class CompileOptions(Spending, Search, Capping, Reading, Calls, Reasoning, OneModel):
+class CompileOptions(Spending, Search, Capping, Routing, Reading, Calls, Reasoning, OneModel):
     data: Any = flag(None, str, "A file, folder, dataset name or hub id. Default: the starter set.")
     _: KW_ONLY
     risk: RiskLike | None = flag(None, str, RISK_HELP)

@@ -9,7 +9,8 @@ from dataclasses import dataclass, field
 from demur.errors import InputError
 
 MAX_OPTIONS = 100
-MAX_LABELS = 200
+MAX_LABELS = 200  # that a model is shown at once
+MAX_MEMORY_LABELS = 5000
 MAX_QUESTION_CHARACTERS = 1_000_000
 
 Matcher = Callable[[str, Sequence[str]], bool]

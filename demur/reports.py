@@ -1,6 +1,6 @@
 """What each report holds. These are typed dicts, so a report is checked like a model and is still plain JSON."""
 
-from typing import Any, NotRequired
+from typing import Any, Literal, NotRequired
 
 from typing_extensions import TypedDict  # pydantic cannot check Python 3.11's own
 
@@ -98,6 +98,9 @@ class Settings(TypedDict):
     call_cost: NotRequired[float]
     max_error: NotRequired[float]
     max_refusals: NotRequired[float]
+    payoffs: NotRequired[str]  # a digest of the table
+    refuse_labels: NotRequired[list[str]]
+    embedder: NotRequired[str]
 
 
 class SplitSizes(TypedDict):
@@ -105,6 +108,7 @@ class SplitSizes(TypedDict):
     validation: int
     test: int
     certify: NotRequired[int]
+    memory: NotRequired[int]  # the train and validation rows, and all that no split holds
 
 
 class Frequent(TypedDict):
@@ -143,7 +147,53 @@ class SearchReport(TypedDict):
     trials: list[TrialReport]
 
 
+class DoubtfulLabel(TypedDict):
+    id: str
+    text: str
+    label: str
+    likelier: str
+    probability: float
+
+
+class CurvePoint(TypedDict):
+    rows: int
+    accuracy: float
+    payoff: float
+
+
+class MemoryReport(TypedDict):
+    """All from the rows that it learnt from, each held out in turn."""
+
+    use: Literal["alone", "advised", "unused"]
+    model_adds: Difference | None  # on the validation split; None where no model was tried
+    doubtful_labels: list[DoubtfulLabel]
+    learning_curve: list[CurvePoint]
+    last_doubling: Difference | None
+
+
+class Confusion(TypedDict):
+    label: str
+    taken_for: str
+    n: int
+    answered: int
+    example: str
+
+
+class RoutingReport(TypedDict):
+    """Each figure is for 1,000 questions, against people alone."""
+
+    summary: str
+    automated: float
+    automated_interval: Interval
+    errors: float
+    errors_interval: Interval
+    saving: float
+    saving_interval: Interval
+    confusions: list[Confusion]
+
+
 class RunFields(PlanReport):
+    memory: NotRequired[MemoryReport]
     search: SearchReport
     caps: CapsReport | None
     warnings: list[str]
@@ -185,6 +235,7 @@ class CompileReport(RunFields, Verdict):
     more_test_questions: dict[str, int]
     labels: list[LabelRow]
     examples: list[Example]
+    routing: NotRequired[RoutingReport]
 
 
 # demur calibrate

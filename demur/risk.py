@@ -76,6 +76,24 @@ class Risk:
             return min(self.wrong, self.refuse)
         return {"correct": self.correct, "wrong": self.wrong, "refused": self.refuse}[outcome]
 
+    def earned(self, outcome: Outcome, truth: str | None, guess: str | None) -> float:
+        """What one question earns. Only payoffs by label look at the labels."""
+        return self.payoff(outcome)
+
+    @property
+    def extremes(self) -> tuple[float, float]:
+        """The least and the most that a question can earn."""
+        return self.payoff("failed"), max(self.correct, self.refuse)
+
+    @property
+    def plain(self) -> "Risk":
+        """The three payoffs alone."""
+        return Risk(self.correct, self.wrong, self.refuse)
+
+    def given(self, request: "Risk") -> "Risk":
+        """The payoffs for a request that brings its own."""
+        return request
+
     @property
     def has_score(self) -> bool:
         """S divides by `correct`, so it exists only where that is positive."""

@@ -10,10 +10,11 @@ if __name__ == "__main__":  # before the slow imports, so that --help and mistak
 
     main(["compile", *sys.argv[1:]])
 
-from demur.eval.reports.compile.report import held_out_report
+from demur.eval.reports.compile.report import held_out_report, summary_html
 from demur.eval.reports.files import prepare_folder
 from demur.eval.tracking import tracked
 from demur.flags import takes
+from demur.models.estimate import describe
 from demur.optimize.plan import announce, make_plan
 from demur.optimize.publish import program_of, publish, run_fields
 from demur.optimize.steps import apply_caps, find_program, score_on_test
@@ -22,12 +23,19 @@ from demur.programs.program import Program
 from demur.reports import CompileReport
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Compiled:
     """`report` is what report.json holds. A dry run has no program, and reports only its plan."""
 
     program: Program | None
     report: CompileReport
+
+    def __repr__(self) -> str:
+        return f"Compiled({self.report['verdict'] if self.program else describe(self.report['estimate'])})"
+
+    def _repr_html_(self) -> str | None:
+        """For notebooks."""
+        return summary_html(self.report) if self.program else None
 
 
 @takes(CompileOptions)

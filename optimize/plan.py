@@ -8,27 +8,34 @@ from functools import cached_property, partial
 from typing import Any
 
 from demur.console import say
+from demur.data.columns import Layout
 from demur.data.dataset import Dataset, load_dataset
+from demur.data.payoffs import by_label
 from demur.data.split import Split, split
-from demur.errors import InputError
+from demur.errors import InputError, SetupError
 from demur.eval.scoring.runner import Runner
 from demur.models import estimate
-from demur.models.connect import connect, default_threads, for_run, reconnect
+from demur.models.connect import connect, default_threads, for_run, no_model, reconnect
+from demur.models.embedder import Embedder, connect_embedder
+from demur.models.model import NO_MODEL, Model
 from demur.optimize.calibration.caps import checked_caps, fewest_answers, rows_for_refusals
-from demur.optimize.presets import LONGEST_WITH_SIGNALS, Budget, preset_for
+from demur.optimize.presets import LONGEST_WITH_SIGNALS, MOST_TESTED_BY_MEMORY, Budget, preset_for
 from demur.optimize.refit import unseen_by
 from demur.optimize.search.candidates import sort_signals
 from demur.optimize.search.demos import DEMOS
 from demur.optimize.search.dspy_optimizers import OPTIMIZERS
 from demur.options import DEFAULT_OPTIMIZER, CompileOptions
+from demur.payoffs import LabelRisk
 from demur.programs.caps import Caps
 from demur.programs.chain import Chain
 from demur.programs.program import Program, load
 from demur.programs.signals.registry import specialists
+from demur.programs.skills.expected_value import ExactExpectedValue
+from demur.programs.skills.memory import memory_of
 from demur.programs.storage import program_file
 from demur.progress import Ticker
-from demur.question import Task
-from demur.reports import PlanReport, Settings, SplitSizes
+from demur.question import MAX_LABELS, Task
+from demur.reports import Estimate, PlanReport, Settings, SplitSizes
 from demur.risk import Risk
 
 
@@ -41,10 +48,20 @@ class Plan:
     budget: Budget
     previous: Chain | None = None  # to refit, in place of a search
     fitted_before: frozenset[str] = frozenset()  # digests of the questions that `previous` was fitted on
+    embedder: Embedder | None = None  # where a memory is to be learnt
 
     @property
     def risk(self) -> Risk:
         return Risk.parse(self.options.risk)
+
+    @property
+    def has_model(self) -> bool:
+        return self.runner.model.card != NO_MODEL
+
+    @property
+    def lists_labels(self) -> bool:
+        """Whether a model can be shown every label, as all but a memory's adviser must be."""
+        return self.has_model and len(self.dataset.task.labels) <= MAX_LABELS
 
     @property
     def settings(self) -> Settings:
@@ -70,6 +87,11 @@ class Plan:
             settings["max_error"] = options.max_error
         if options.max_refusals is not None:
             settings["max_refusals"] = options.max_refusals
+        if isinstance(risk := self.risk, LabelRisk):
+            settings["payoffs"] = hashlib.sha256(ascii(risk.table).encode()).hexdigest()[:12]
+            settings["refuse_labels"] = list(risk.refuse_labels)
+        if self.embedder:
+            settings["embedder"] = self.embedder.name
         return settings
 
     @cached_property
@@ -108,16 +130,23 @@ def make_plan(options: CompileOptions) -> Plan:
     )
     if previous and dataset.task != previous.chain.task:
         raise InputError("--from needs data of the program's own kind: options, fixed labels or free text.")
-    signals = [*options.signals, *_specialists_for(dataset, options)]
+    encoding = (options.layout or Layout()).encoding
+    risk = by_label(Risk.parse(options.risk), dataset.task, options.payoffs, options.refuse_labels, encoding)
+    if previous:
+        previous.chain.risk = risk
+        if isinstance(risk, LabelRisk) and "expected_value" not in (options.parts or {}):
+            previous.chain.expected_value = ExactExpectedValue()
+    options = replace(options, risk=risk, signals=[*options.signals, *_specialists_for(dataset, options)])
+    embedder = _embedder_for(dataset, options, previous)
 
     reach = partial(reconnect, previous.card) if previous else connect
-    model = reach(options.model, options.api_base, **options.generation)
+    model = no_model() if options.memory_only else reach(options.model, options.api_base, **options.generation)
     auto, reasoning = options.auto or ("light" if model.prefills else "medium"), model.reasons(options.reasoning)
-    options = replace(options, signals=signals, auto=auto, reasoning=reasoning, max_refusals=max_refusals)
-    rows, budget = _shared_out(dataset, options, previous, embedded=model.prefills)
+    options = replace(options, auto=auto, reasoning=reasoning, max_refusals=max_refusals)
+    rows, budget = _shared_out(dataset, options, previous, model, has_memory=bool(embedder))
     metered = for_run(model, max_calls=options.max_calls, cache=options.cache)
     runner = Runner(metered, options.threads or default_threads(model), options.match, Ticker(budget.likely()))
-    plan = Plan(options, dataset, rows, runner, budget)
+    plan = Plan(options, dataset, rows, runner, budget, embedder=embedder)
     return replace(plan, previous=previous.chain, fitted_before=previous.fitted_on) if previous else plan
 
 
@@ -138,6 +167,11 @@ def _check(options: CompileOptions) -> None:
         raise InputError(
             f"--call-cost is what one call costs in the units of the payoffs, from 0; got {options.call_cost:g}."
         )
+    wants_a_model = options.model or options.signals or options.parts or options.storage or not is_default
+    if options.memory_only and (wants_a_model or not options.memory):
+        raise InputError("--memory-only takes no --model, --signal, --optimizer, --storage, --no-memory or parts.")
+    if options.memory_only and not options.demos:
+        raise InputError("A memory holds your rows, so --memory-only does not go with --no-demos.")
     names_one = any(isinstance(signal, str) for signal in options.signals)
     if (options.signals and not is_default) or (names_one and options.from_program):
         raise InputError("--signal needs the default optimizer's search, so it does not go with --optimizer or --from.")
@@ -148,7 +182,7 @@ def _following(previous: Program, options: CompileOptions) -> CompileOptions:
     if options.data is None and previous.fitted_on.isdisjoint(map(Task().digest, load_dataset().questions)):
         raise InputError("--from needs --data, since this program was not made from the starter questions.")
     task, caps = previous.chain.task, previous.chain.caps or Caps()
-    previous.chain.risk = previous.risk if options.risk is None else Risk.parse(options.risk)
+    previous.chain.risk = previous.risk.given(Risk.parse(options.risk or previous.risk))
     return replace(
         options,
         risk=previous.risk,
@@ -172,50 +206,110 @@ def _specialists_for(dataset: Dataset, options: CompileOptions) -> list[str]:
     return [name for name in suited if searches and name not in options.signals]
 
 
+def _embedder_for(dataset: Dataset, options: CompileOptions, previous: Program | None) -> Embedder | None:
+    """None unless a memory is to be learnt."""
+    if previous and (memory := memory_of(previous)):
+        return connect_embedder(options.embedder) if options.embedder else memory.connect()
+    is_needed = options.memory_only or len(dataset.task.labels) > MAX_LABELS
+    is_plain = options.optimizer == DEFAULT_OPTIMIZER and not options.parts and not previous
+    is_reasoned = any(name in options.signals for name in specialists())
+    if not (dataset.task.labels and options.memory and options.demos and is_plain and not is_reasoned):
+        if is_needed:
+            why = "--memory-only" if options.memory_only else f"Data with over {MAX_LABELS} labels"
+            raise InputError(
+                f"{why} needs a memory. That takes fixed labels, and does not go with --no-memory, --no-demos, "
+                "--optimizer, parts, or --from a program that has none."
+            )
+        return None
+    try:
+        return connect_embedder(options.embedder)
+    except SetupError as error:
+        if is_needed or options.embedder:
+            raise
+        say(f"Warning: {error} Compiling without a memory.")
+        return None
+
+
 def _shared_out(
-    dataset: Dataset, options: CompileOptions, previous: Program | None, *, embedded: bool
+    dataset: Dataset, options: CompileOptions, previous: Program | None, model: Model, *, has_memory: bool
 ) -> tuple[Split, Budget]:
+    """A memory that answers alone is tested on every test row, and a program that calls the model on the budget's."""
     (own, asked_for), max_error, max_refusals = sort_signals(options.signals), options.max_error, options.max_refusals
     preset = preset_for(
-        str(options.auto), embedded=embedded, validation=options.validation_rows, test=options.test_rows
+        str(options.auto), embedded=model.prefills, validation=options.validation_rows, test=options.test_rows
     )
     preset = replace(preset, trials=1 if previous else preset.trials + len(asked_for) + len(own))
     to_certify = 0 if max_error is None else max(2 * preset.rows.validation, 4 * fewest_answers(max_error))
-    if_spare = 0 if max_refusals is None else max(rows_for_refusals(max_refusals) - preset.rows.validation, 0)
-    rows = split(dataset, preset.rows, options.seed, to_certify, if_spare=if_spare)
+    if_spare = (
+        0 if max_refusals is None or has_memory else max(rows_for_refusals(max_refusals) - preset.rows.validation, 0)
+    )
+    most = preset.rows
+    if has_memory and not options.test_rows:
+        most = replace(most, test=len(dataset.held_out or ()) or max(most.test, MOST_TESTED_BY_MEMORY))
+    rows = split(dataset, most, options.seed, to_certify, if_spare=if_spare, for_memory=has_memory)
     rows = unseen_by(rows, previous) if previous else rows
     # Under a cap on calls, room for long decisions would come out of the rows.
     longest = LONGEST_WITH_SIGNALS if asked_for or (options.auto != "light" and options.max_calls is None) else 3
     frequent = 0 if max_error is None and max_refusals is None else len(rows.frequent)
-    budget = Budget(preset, rows.sizes, embedded, longest, len(rows.certify) + frequent).within(options.max_calls)
-    return replace(rows.cut(budget.rows), certify=rows.certify[: max(budget.certify - frequent, 0)]), budget
+    sizes = replace(rows.sizes, test=min(len(rows.test), preset.rows.test))
+    budget = Budget(preset, sizes, model.prefills, longest, len(rows.certify) + frequent)
+    if model.card == NO_MODEL:
+        return rows, budget
+    budget = budget.within(options.max_calls)
+    if has_memory:
+        spare = math.inf if options.max_calls is None else (options.max_calls - budget.most_for_test) // 4
+        budget = replace(budget, advice=int(min(budget.searched, spare)))
+    cut = rows.cut(replace(budget.rows, test=len(rows.test)) if has_memory else budget.rows)
+    return replace(cut, certify=rows.certify[: max(budget.certify - frequent, 0)]), budget
 
 
 def announce(job: Plan, max_calls: int | None) -> PlanReport:
     """Print the plan, and return it as the first fields of the report."""
-    rows, dataset = job.split, job.dataset
+    rows, dataset, options = job.split, job.dataset, job.options
     total = len(dataset.questions) + len(dataset.held_out or ())
     kind = f", {len(dataset.task.labels)} labels" if dataset.task.labels else ""
     say(f"Data: {dataset.name}, {total:,} rows{kind} ({dataset.read_from}).")
-    say(
-        f"--auto {job.options.auto} uses {len(rows.train)} rows for demonstrations, {len(rows.validation)} for "
-        f"validation and {len(rows.test)} for the test, in {job.budget.preset.trials} trials on "
-        f"{job.runner.model.card.name}."
-    )
-    if job.budget.paired < len(rows.test):
-        say(
-            f"The hand-written methods take longer, so they are scored on the first {job.budget.paired} test questions."
-        )
-    if rows.certify and job.options.max_error is None:
+    if rows.known:
+        say(f"A memory learns from {len(rows.known):,} rows, and is tested on {len(rows.test):,} others.")
+    if rows.certify and options.max_error is None:
         say(f"A further {len(rows.certify)} rows help to set the cap on refusals.")
-    if job.options.max_error is not None:
+    if options.max_error is not None:
         say(f"A further {len(rows.certify)} rows, which the search never sees, test the error cap.")
-        if len(rows.certify) < (fewest := fewest_answers(job.options.max_error)):
+        if len(rows.certify) < (fewest := fewest_answers(options.max_error)):
             say(f"That cap needs at least {fewest:,} of them, so the program will refuse everything.")
     if rows.overlap:
         say(f"{rows.overlap} rows were left out, so that no test question is one that the program is fitted on.")
-    most = job.budget.most if job.options.optimizer == DEFAULT_OPTIMIZER else None
-    likely = job.budget.likely() * (1 if most else 2)
+    planned = (
+        _announce_calls(job, max_calls)
+        if job.runner.model.card != NO_MODEL
+        else Estimate(calls=0, tokens=0, cost=0.0, most_calls=0)
+    )
+    sizes: SplitSizes = {"train": len(rows.train), "validation": len(rows.validation), "test": len(rows.test)}
+    if rows.certify or options.max_error:
+        sizes["certify"] = len(rows.certify)
+    if rows.known:
+        sizes["memory"] = len(rows.known)
+    frequent = len(set(map(dataset.task.digest, rows.frequent)))
+    return {
+        **job.settings,
+        "split": sizes,
+        "left_out": rows.overlap,
+        "frequent": {"questions": frequent, "share": sum(rows.frequent.values())},
+        "estimate": planned,
+    }
+
+
+def _announce_calls(job: Plan, max_calls: int | None) -> Estimate:
+    rows, dataset, budget = job.split, job.dataset, job.budget
+    say(
+        f"--auto {job.options.auto} uses {len(rows.train)} rows for demonstrations, {len(rows.validation)} for "
+        f"validation and {budget.rows.test} for the test, in {budget.preset.trials} trials on "
+        f"{job.runner.model.card.name}."
+    )
+    if budget.paired < budget.rows.test:
+        say(f"The hand-written methods take longer, so they are scored on the first {budget.paired} test questions.")
+    most = budget.most if job.options.optimizer == DEFAULT_OPTIMIZER else None
+    likely = budget.advice + budget.likely() * (1 if most else 2)
     most = min((limit for limit in (most, max_calls) if limit), default=None)
     planned = estimate.estimate(
         job.runner.model.card,
@@ -227,17 +321,7 @@ def announce(job: Plan, max_calls: int | None) -> PlanReport:
     )
     planned["most_calls"] = most
     say(estimate.describe(planned))
-    sizes: SplitSizes = {"train": len(rows.train), "validation": len(rows.validation), "test": len(rows.test)}
-    if rows.certify or job.options.max_error:
-        sizes["certify"] = len(rows.certify)
-    frequent = len(set(map(dataset.task.digest, rows.frequent)))
-    return {
-        **job.settings,
-        "split": sizes,
-        "left_out": rows.overlap,
-        "frequent": {"questions": frequent, "share": sum(rows.frequent.values())},
-        "estimate": planned,
-    }
+    return planned
 
 
 def _source(code: Any) -> str:

@@ -7,6 +7,7 @@ from demur.errors import InputError
 from demur.programs.baselines import METHODS
 
 FEWEST_ROWS = 4
+MOST_TESTED_BY_MEMORY = 2000  # of --data: the memory has better use for the rest
 LONGEST_WITH_SIGNALS = 6  # calls in one decision
 
 
@@ -52,6 +53,7 @@ class Budget:
     embedded: bool
     longest: int = 3  # the most calls that one decision may take
     certify: int = 0  # rows of the fourth split
+    advice: int = 0  # calls to try the model as a memory's adviser
 
     @property
     def searched(self) -> int:
@@ -69,7 +71,7 @@ class Budget:
     @property
     def most(self) -> int:
         decisions = (self.preset.trials - 1) * self.searched + self.rows.validation
-        return 2 + self.rows.train + self.longest * decisions + self.most_for_test
+        return 2 + self.rows.train + self.advice + self.longest * decisions + self.most_for_test
 
     def likely(self, from_trial: int = 0) -> int:
         shares = [1.0 if trial <= self.preset.demo_sets else 0.6 for trial in range(from_trial, self.preset.trials)]

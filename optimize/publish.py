@@ -6,10 +6,15 @@ from typing import cast
 from demur.console import say
 from demur.eval.reports.compile.report import Results, write_outputs
 from demur.eval.tracking import Tracker
+from demur.models.embedder import OWN
+from demur.models.model import NO_MODEL
+from demur.optimize.calibration.chain import variant
+from demur.optimize.memory.search import FoundWithMemory
 from demur.optimize.plan import Plan
 from demur.optimize.search.optimizer import Found
 from demur.optimize.steps import trial_fields
 from demur.programs.program import Program
+from demur.programs.skills.memory import calls_a_model, memory_of
 from demur.programs.storage import program_file
 from demur.reports import CapsReport, CompileReport, PlanReport, RunFields, SearchReport, TrialReport
 from demur.serving.export import log_program
@@ -17,8 +22,11 @@ from demur.serving.export import log_program
 
 def program_of(plan: Plan, found: Found) -> Program:
     rows, model = plan.split, plan.runner.model
-    fitted_on = set(map(plan.dataset.task.digest, (*rows.train, *rows.validation, *rows.certify)))
-    program = Program(found.winner, model.card, fitted_on | plan.fitted_before)
+    chain, fitted = found.winner, [*rows.train, *rows.validation, *rows.certify]
+    if memory := memory_of(chain):
+        chain, fitted = variant(chain, answer=variant(memory, recalled={})), fitted + rows.known
+    card = model.card if calls_a_model(chain) else NO_MODEL
+    program = Program(chain, card, set(map(plan.dataset.task.digest, fitted)) | plan.fitted_before)
     program.lm = model.without_run()
     return program
 
@@ -35,7 +43,10 @@ def run_fields(announced: PlanReport, found: Found, caps: CapsReport | None) -> 
     doubts = [*doubts, *(f"Trial {number} failed on most questions. {cause}" for cause, number in failures.items())]
     for doubt in doubts:
         say(f"Warning, from the validation split: {doubt}")
-    return {**announced, "search": search, "caps": caps, "warnings": doubts}
+    fields = cast(RunFields, {**announced, "search": search, "caps": caps, "warnings": doubts})
+    if isinstance(found, FoundWithMemory):
+        fields["memory"] = found.report
+    return fields
 
 
 def publish(plan: Plan, program: Program, report: CompileReport, results: Results, tracker: Tracker) -> None:
@@ -45,5 +56,6 @@ def publish(plan: Plan, program: Program, report: CompileReport, results: Result
     tracker.log({}, {**report["methods"]["compiled"], "calls": report["calls"]})
     tracker.attach(files)
     tracker.attach_pictures(pictures)
-    if not plan.options.parts and not program_file.own_signals(program.chain):  # the user's own code is never saved
+    embeds_itself = (memory := memory_of(program)) and memory.embedder_name == OWN
+    if not (plan.options.parts or program_file.own_signals(program.chain) or embeds_itself):  # own code is never saved
         log_program(program, tracker.run_id)

@@ -13,6 +13,7 @@ from demur.optimize.search.optimizer import Found, Trial
 from demur.programs.chain import Chain
 from demur.programs.program import Program
 from demur.programs.skills.confidence import needs_logprobs
+from demur.programs.skills.memory import memory_of
 from demur.question import Question
 
 
@@ -51,4 +52,14 @@ def unseen_by(rows: Split, previous: Program) -> Split:
     if lost := len(rows.certify) - len(certify):
         say(f"{lost:,} rows cannot test the error cap, since they helped to choose the program. New data can.")
     overlap = rows.overlap + len(rows.test) - len(test)
-    return Split([], validation, test, overlap, certify, rows.frequent)
+    known = rows.known
+    if memory := memory_of(previous):  # it is learnt anew, from its own rows and the new ones
+        index, labels, relabelled = memory.index, tuple(task.labels), set(map(task.digest, (*known, *certify)))
+        names = set(index.starts.tolist())
+        own = (
+            Question(index.texts[at], labels, labels[label], index.ids[at])
+            for at, label in enumerate(index.answers)
+            if at not in names
+        )
+        known = [*known, *(row for row in own if task.digest(row) not in relabelled)]
+    return Split([], validation, test, overlap, certify, rows.frequent, known)

@@ -1,6 +1,9 @@
 """The steps of a compile that call the model: find a program, certify its caps, and test it."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import cache, partial
+from itertools import islice
 
 import dspy
 
@@ -9,6 +12,7 @@ from demur.errors import ModelError, OutOfCalls
 from demur.eval.scoring.runner import Result
 from demur.eval.tracking import Tracker
 from demur.optimize.calibration.chain import capped, variant
+from demur.optimize.memory.search import FoundWithMemory, with_memory
 from demur.optimize.plan import Plan
 from demur.optimize.refit import refit, widened
 from demur.optimize.search.dspy_optimizers import tune
@@ -17,6 +21,8 @@ from demur.optimize.search.probe import gives_logprobs
 from demur.optimize.search.tuned import finish_tuned
 from demur.options import DEFAULT_OPTIMIZER
 from demur.programs.baselines import hand_written, hand_written_chain
+from demur.programs.skills.adviser import SHORTLIST
+from demur.programs.skills.memory import calls_a_model, memory_of
 from demur.reports import CapsReport, TrialFigures
 
 
@@ -27,7 +33,7 @@ def find_program(plan: Plan, tracker: Tracker) -> Found:
     meter.max_calls = None if cap is None else cap - plan.budget.most_for_test
     try:
         found = _find(plan, tracker)
-        if plan.previous or plan.budget.searched == len(plan.split.validation):
+        if plan.previous or memory_of(found.winner) or plan.budget.searched == len(plan.split.validation):
             return found
         plan.runner.ticker.stage("Calibrating the winner", remaining=plan.budget.likely(plan.budget.preset.trials))
         return widened(found, plan.split.validation, plan.runner)
@@ -40,8 +46,14 @@ def apply_caps(plan: Plan, found: Found) -> tuple[Found, CapsReport | None]:
     if options.max_error is None and options.max_refusals is None:
         return found, None
     plan.runner.ticker.stage("Certifying the caps", remaining=plan.budget.certify + plan.budget.likely_for_test)
-    rows, caps = (plan.split.validation, plan.split.certify), (options.max_error, options.max_refusals)
-    winner, described = capped(found.winner, *rows, plan.runner, *caps, plan.split.frequent)
+    seen, caps = plan.split.validation, (options.max_error, options.max_refusals)
+    if isinstance(found, FoundWithMemory) and (memory := memory_of(found.winner)):
+        memory.read_ahead(row.question for row in (*plan.split.certify, *plan.split.frequent))
+        if not memory.adviser:  # it costs nothing to go by every row that it can meet as if for the first time
+            frequent = set(map(plan.dataset.task.digest, plan.split.frequent))
+            held_out = (row for row in plan.dataset.questions if row.question in found.learnt.held_out)
+            seen = [row for row in held_out if plan.dataset.task.digest(row) not in frequent]
+    winner, described = capped(found.winner, seen, plan.split.certify, plan.runner, *caps, plan.split.frequent)
     return replace(found, winner=winner), described
 
 
@@ -51,11 +63,15 @@ def score_on_test(plan: Plan, found: Found) -> dict[str, list[Result]]:
     chains = {"compiled": found.winner, "uncapped": uncapped, "calibrated": found.baseline}
     methods: dict[str, dspy.Module] = {name: chain for name, chain in chains.items() if chain}
     same_calls = [name for name in methods if name != "calibrated" or not found.chosen]
-    for name in reversed(plan.budget.preset.methods):
+    for name in reversed(plan.budget.preset.methods) if plan.lists_labels else ():
         methods[name] = hand_written(name, plan.dataset.task, reasoning=bool(plan.options.reasoning))
     plan.runner.ticker.stage("Scoring on held-out questions", remaining=plan.budget.likely_for_test)
     results: dict[str, list[Result]] = {name: [] for name in methods}
     test, paired, ours = plan.split.test, plan.budget.paired, results["compiled"]
+    if isinstance(found, FoundWithMemory):
+        found.learnt.memory.read_ahead(row.question for row in test)
+        if calls_a_model(found.winner):
+            results["memory"], test = plan.runner.run(found.alone, test, plan.risk), test[: plan.budget.rows.test]
     try:
         for names, rows in ((list(methods), test[:paired]), (same_calls, test[paired:])):
             for row in plan.runner.run_each([(methods[name], plan.risk) for name in names], rows):
@@ -71,6 +87,34 @@ def score_on_test(plan: Plan, found: Found) -> dict[str, list[Result]]:
 
 
 def _find(plan: Plan, tracker: Tracker) -> Found:
+    runner, validation = plan.runner, plan.split.validation
+
+    def log(trial: Trial) -> None:
+        params = {**plan.settings, **trial.settings, "study": plan.study_name, "pruned": trial.pruned}
+        tracker.child(f"trial {trial.number + 1}", "trial", params, {"validation": trial_fields(trial)})
+
+    @cache
+    def has_logprobs() -> bool:
+        task, rows = plan.dataset.task, validation
+        if not plan.lists_labels:  # a few labels are enough to find out
+            task = replace(task, labels=dict(islice(task.labels.items(), SHORTLIST)))
+            rows = [replace(row, choices=tuple(task.labels)) for row in validation]
+        return "answer" not in (plan.options.parts or {}) and gives_logprobs(runner, task, rows)
+
+    search = partial(_search, plan, has_logprobs, log)
+    if plan.embedder:
+        return with_memory(
+            plan, plan.embedder, has_logprobs, search if plan.lists_labels and not plan.previous else None, log
+        )
+    if not plan.previous:
+        return search()
+    runner.ticker.stage("Refitting")
+    found = refit(plan.previous, validation, runner, has_logprobs=has_logprobs())
+    log(found.trials[0])
+    return found
+
+
+def _search(plan: Plan, has_logprobs: Callable[[], bool], log: Callable[[Trial], None]) -> Found:
     options, parts = plan.options, plan.options.parts or {}
     runner, split, preset = plan.runner, plan.split, plan.budget.preset
     searching, searched = options.optimizer == DEFAULT_OPTIMIZER, split.validation[: plan.budget.searched]
@@ -78,17 +122,7 @@ def _find(plan: Plan, tracker: Tracker) -> Found:
     def started(number: int) -> None:
         runner.ticker.stage(f"Trial {number + 1} of {preset.trials}", remaining=plan.budget.likely(number))
 
-    def log(trial: Trial) -> None:
-        params = {**plan.settings, **trial.settings, "study": plan.study_name, "pruned": trial.pruned}
-        tracker.child(f"trial {trial.number + 1}", "trial", params, {"validation": trial_fields(trial)})
-
     started(0)
-    has_logprobs = "answer" not in parts and gives_logprobs(runner, plan.dataset.task, split.validation)
-    if plan.previous:
-        found = refit(plan.previous, split.validation, runner, has_logprobs=has_logprobs)
-        log(found.trials[0])
-        return found
-
     student = hand_written_chain(plan.dataset.task, reasoning=bool(options.reasoning), risk=plan.risk)
     for skill, part in parts.items():
         setattr(student, skill, part)
@@ -97,7 +131,7 @@ def _find(plan: Plan, tracker: Tracker) -> Found:
         trials=preset.trials if searching else 1,
         demo_sets=preset.demo_sets if options.demos else 0,
         seed=options.seed,
-        has_logprobs=has_logprobs,
+        has_logprobs=has_logprobs(),
         reasoning=bool(options.reasoning),
         thorough=options.auto != "light",
         storage=options.storage,

@@ -5,6 +5,7 @@ from functools import partial
 
 import dspy
 
+from demur.payoffs import LabelRisk
 from demur.programs.calibrator import Calibrator
 from demur.programs.caps import Caps
 from demur.programs.decision import Belief, Decision, Guess
@@ -12,6 +13,8 @@ from demur.programs.method import Method
 from demur.programs.runners_up import RunnersUp
 from demur.question import Task
 from demur.risk import Risk, RiskLike
+
+EVERY_ANSWER_PAYS = Risk(1, 0)
 
 
 class Chain(Method):
@@ -50,18 +53,33 @@ class Chain(Method):
                 belief = self.calibrator(belief)
             if self.runners_up:
                 belief = replace(belief, rivals=self.runners_up(guess, choices, belief.probability))
-            weigh = partial(self.weigh, question, choices, guess, belief, risk)
-            if self.caps:
-                key = "\n".join([question, *sorted(choices)])
-                return self.caps.decide(raw, self.calibrator, risk, guess, belief, weigh, key)
-            return weigh()
+            decision = self._within_caps(question, choices, guess, belief, raw, risk)
         except dspy.DSPyError as error:
             return Decision.failure(error, risk, guess, belief)
+        if self.runners_up and belief.rivals:
+            decision.probabilities = belief.of_each(guess, choices)
+        return decision
 
     def weigh(self, question: str, choices: list[str], guess: Guess, belief: Belief, risk: Risk) -> Decision:
-        if self.takes_blind_gains and risk.blind_guess_gains(len(choices)):
+        if self.takes_blind_gains and not isinstance(risk, LabelRisk) and risk.blind_guess_gains(len(choices)):
             return Decision.of(True, "At these payoffs even a blind guess beats refusing.", risk, guess, belief)
         decision: Decision = self.expected_value(
             question=question, choices=choices, guess=guess, belief=belief, risk=risk
         )
         return decision
+
+    def _within_caps(
+        self, question: str, choices: list[str], guess: Guess, belief: Belief, raw: float, risk: Risk
+    ) -> Decision:
+        weigh = partial(self.weigh, question, choices, guess, belief)
+        if not self.caps:
+            return weigh(risk)
+        if self.caps.max_error is not None and isinstance(self.risk, LabelRisk):
+            # The cap was certified for the actions that the program's own table picks, so a request cannot change them.
+            if (chosen := weigh(self.risk)).action == "refuse":
+                return chosen
+            rivals = {rival["answer"]: rival["probability"] for rival in chosen.runners_up}
+            guess, belief = replace(guess, answer=str(chosen.answer)), Belief(chosen.confidence or 0.0, rivals)
+            risk = EVERY_ANSWER_PAYS if risk == self.risk else risk
+        key = "\n".join([question, *sorted(choices)])
+        return self.caps.decide(raw, self.calibrator, risk, guess, belief, partial(weigh, risk), key)

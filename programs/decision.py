@@ -1,6 +1,6 @@
 """What passes between the skills, and what comes out at the end."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, Self
 
@@ -10,6 +10,7 @@ from demur.risk import Risk
 
 RUNNERS_UP = 3
 FIELDS = ("action", "answer", "best_guess", "confidence", "threshold", "reason", "error", "runners_up")
+WHERE_KNOWN = ("probabilities", "nearest")
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,7 @@ class Guess:
     answer: str
     reasoning: str = ""
     token_probabilities: Mapping[str, float] = field(default_factory=dict)
+    nearest: Sequence[Mapping[str, Any]] = ()  # labelled rows, where a memory made the guess
 
     def as_reply(self) -> str:
         """For a signal that reads text: the reasoning, if any, and then the answer."""
@@ -33,6 +35,13 @@ class Belief:
     rivals: Mapping[str, float] = field(default_factory=dict)
     signals: Mapping[str, float] = field(default_factory=dict)  # each one's reading, where several were combined
     score: float | None = None  # a signal's own number, where that is on no scale from 0 to 1
+
+    def of_each(self, guess: Guess, choices: Sequence[str]) -> dict[str, float]:
+        """The options that are neither the guess nor its rivals share what is left."""
+        named = {**self.rivals, guess.answer: self.probability}
+        total = sum(named.values())
+        rest, scale = max(1 - total, 0) / max(len(choices) - len(named), 1), (1 - 1e-12) / max(total, 1)
+        return {choice: scale * named.get(choice, rest) for choice in choices}
 
 
 class Decision(dspy.Prediction):
@@ -49,6 +58,8 @@ class Decision(dspy.Prediction):
     reasoning: str | None  # what the model wrote at the step that saw the payoffs, if it was asked to reason
     signals: dict[str, float]
     token_probabilities: Mapping[str, float]  # by option, and not calibrated
+    probabilities: dict[str, float]  # calibrated, for every option; empty where the signals cannot tell
+    nearest: list[dict[str, Any]]  # a memory's rows, each with `id`, `text`, `label` and `similarity`
 
     @classmethod
     def of(
@@ -75,6 +86,8 @@ class Decision(dspy.Prediction):
             reasoning=reasoning,
             signals=dict(belief.signals) if belief else {},
             token_probabilities=guess.token_probabilities if guess else {},
+            probabilities={},
+            nearest=list(guess.nearest) if guess else [],
         )
 
     @classmethod
@@ -85,4 +98,9 @@ class Decision(dspy.Prediction):
         return cls.of(False, reason, risk, guess, belief, error=error.message or type(error).__name__)
 
     def as_dict(self) -> dict[str, Any]:
-        return {name: self[name] for name in FIELDS}
+        return {name: self[name] for name in FIELDS} | {name: self[name] for name in WHERE_KNOWN if self.get(name)}
+
+    def __repr__(self) -> str:
+        guess = "" if self.best_guess is None else f", best guess {self.best_guess!r}"
+        did = f"answer {self.answer!r}" if self.action == "answer" else f"refuse{guess}"
+        return f"Decision({did}: {self.error or self.reason})"

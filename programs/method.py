@@ -9,6 +9,7 @@ from typing import Any
 import dspy
 
 from demur.programs.decision import Decision
+from demur.programs.skills.expected_value import for_a_person
 from demur.question import Task
 from demur.risk import Risk, RiskLike
 
@@ -36,12 +37,16 @@ class Method(Awaitable):
     def forward(self, question: str, choices: list[str] | None = None, risk: RiskLike | None = None) -> Decision:
         options, stakes = self.checked(question, choices, risk)
         try:
-            return self.decide(question.strip(), options, stakes)
+            decision = self.decide(question.strip(), options, stakes)
         except dspy.DSPyError as error:
             return Decision.failure(error, stakes)
+        if decision.get("answer") in getattr(stakes, "refuse_labels", ()):  # whatever the method made of the payoffs
+            decision.reason, decision.action, decision.answer = for_a_person(str(decision.answer)), "refuse", None
+        return decision
 
     def checked(self, question: str, choices: list[str] | None, risk: RiskLike | None) -> tuple[list[str], Risk]:
-        return self.task.options_for(question, choices), Risk.parse(self.risk if risk is None else risk)
+        options, stakes = self.task.options_for(question, choices), Risk.parse(self.risk if risk is None else risk)
+        return options, self.risk.given(stakes) if isinstance(self.risk, Risk) else stakes
 
     def decide(self, question: str, choices: list[str], risk: Risk) -> Decision:
         raise NotImplementedError

@@ -14,11 +14,14 @@ from dspy.predict.parameter import Parameter
 from demur.errors import InputError, ModelError
 from demur.files import write_text
 from demur.models.connect import ModelLike, reconnect, same_model
-from demur.models.model import Model, ModelCard
+from demur.models.embedder import EmbedderLike
+from demur.models.model import NO_MODEL, Model, ModelCard
 from demur.programs.chain import Chain
-from demur.programs.decision import Decision
+from demur.programs.decision import FIELDS, WHERE_KNOWN, Decision
 from demur.programs.method import Awaitable
 from demur.programs.signals.own import CheckerFunction, own_signals
+from demur.programs.skills.expected_value import ExactExpectedValue
+from demur.programs.skills.memory import calls_a_model, each_ready, memory_of
 from demur.programs.storage import program_file
 from demur.risk import Risk, RiskLike
 from demur.threads import ordered_map
@@ -72,7 +75,8 @@ class Program(Awaitable, Parameter):
     @lm.setter
     def lm(self, lm: ModelLike) -> None:
         address = None if isinstance(lm, dspy.BaseLM) else self._api_base
-        self._chosen = None if lm is None else self._fitted(reconnect(self.card, lm, address, timeout=self._timeout))
+        is_unused = lm is None or self.card == NO_MODEL
+        self._chosen = None if is_unused else self._fitted(reconnect(self.card, lm, address, timeout=self._timeout))
 
     def set_lm(self, lm: ModelLike) -> None:
         self.lm = lm
@@ -95,12 +99,26 @@ class Program(Awaitable, Parameter):
     def stream(self, requests: Iterable[Mapping[str, Any] | str], *, threads: int = 8) -> Iterator[Decision]:
         """Decide many requests, in order and in constant memory. Each is a question, or the arguments of one call."""
 
-        def decide(request: Mapping[str, Any] | str) -> Decision:
-            given = {"question": request} if isinstance(request, str) else request
-            decision: Decision = self(given.get("question"), given.get("choices"), given.get("risk"))
+        def decide(job: tuple[Program, Mapping[str, Any]]) -> Decision:
+            program, given = job
+            decision: Decision = program(given.get("question"), given.get("choices"), given.get("risk"))
             return decision
 
-        return ordered_map(decide, requests, threads)
+        named = ({"question": request} if isinstance(request, str) else request for request in requests)
+        jobs = each_ready(self, named, lambda given: given.get("question"))
+        return ordered_map(decide, jobs, threads if calls_a_model(self) else 1)
+
+    def decide(self, frame: Any, *, question_column: str | None = None, threads: int = 8) -> Any:
+        """A DataFrame of questions in; the same index out, with the decisions' fields as columns."""
+        from demur.data.columns import Layout
+        from demur.data.requests import read_requests
+
+        if not hasattr(frame, "columns"):
+            raise InputError("decide takes a DataFrame. For a list of questions, use batch.")
+        requests = list(read_requests(frame, Layout(question_column), self.chain.task, self.risk))
+        decisions = self.stream(map(vars, requests), threads=threads)
+        columns = [*FIELDS, *WHERE_KNOWN]
+        return type(frame)([[decision.get(name) for name in columns] for decision in decisions], frame.index, columns)
 
     def batch(self, examples: Iterable[Mapping[str, Any] | str], num_threads: int | None = None, **options: Any) -> Any:
         """`stream`, as a list. With any of DSPy's further options, DSPy's own `batch`."""
@@ -124,7 +142,9 @@ class Program(Awaitable, Parameter):
             for skill, part in program_file.own_parts(self.chain).items()
             if getattr(record, skill).kind == "custom"
         }
-        self.chain = program_file.to_chain(record, own, program_file.own_signals(self.chain))
+        before, self.chain = memory_of(self), program_file.to_chain(record, own, program_file.own_signals(self.chain))
+        if before and (memory := memory_of(self)) and before.embedder and before.embedder_name == memory.embedder_name:
+            memory.connect(before.embedder)
         self.card, self.fitted_on, self._default = record.model, frozenset(record.fitted_on), None
         if self._chosen:
             self._warn_if_other(self._chosen)
@@ -159,18 +179,34 @@ def load(
     timeout: float | None = None,
     raise_errors: bool = False,
     signals: Iterable[dspy.Module | CheckerFunction] = (),
+    embedder: EmbedderLike = None,
+    payoffs: Any = None,
     **parts: dspy.Module,
 ) -> Program:
     """Open a program.json.
 
     `lm` (a DSPy LM or a model's name) overrides the model, and `api_base` gives its server's address. With
     `raise_errors`, a failed call raises `ModelError` instead of refusing. `answer=`, `confidence=` and
-    `expected_value=` hand over the user's own modules, and `signals` their own signals.
+    `expected_value=` hand over the user's own modules, and `signals` their own signals. `embedder` says
+    where a memory's embedder is, and `payoffs` replaces the table of payoffs by label.
     """
     record = program_file.from_state(read_state(path), os.fspath(path))
     chain = program_file.to_chain(record, parts, own_signals(signals))
     if record.caps and any(getattr(record, skill).kind != "custom" for skill in parts):
         raise InputError("This program's caps were certified for its own skills. Compile again with your parts.")
+    if embedder and (memory := memory_of(chain)):
+        memory.connect(embedder)
+    if payoffs is not None:
+        from demur.data.payoffs import by_label
+
+        if record.caps and record.caps.max_error is not None:
+            raise InputError(
+                "This program's error cap was certified for its own payoffs. Compile again with --payoffs."
+            )
+        chain.risk, chain.expected_value = (
+            by_label(Risk.parse(chain.risk), chain.task, payoffs),
+            parts.get("expected_value", ExactExpectedValue()),
+        )
     return Program(
         chain, record.model, record.fitted_on, lm=lm, api_base=api_base, timeout=timeout, raise_errors=raise_errors
     )

@@ -1,7 +1,8 @@
 """`demur ask`"""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -12,7 +13,7 @@ from demur.cli.options import Json, imported, with_flags_of
 from demur.data.columns import Layout
 from demur.errors import InputError, ModelError
 from demur.flags import flag
-from demur.options import OWN_SIGNAL_HELP, RISK_HELP, Calls, OneModel, Reading, Reasoning
+from demur.options import OWN_SIGNAL_HELP, PAYOFFS_HELP, RISK_HELP, Calls, OneModel, Reading, Reasoning
 from demur.progress import Ticker
 from demur.question import Task
 from demur.risk import Risk
@@ -31,6 +32,8 @@ class AskOptions(Reading, Calls, Reasoning, OneModel):
     program: Path | None = flag(None, Path, "A program.json.")
     method: str | None = flag(None, str, "no-risk, risk-informed, stepwise or chain.")
     risk: str | None = flag(None, str, f"{RISK_HELP} Default: the program's.")
+    payoffs: Path | None = flag(None, Path, f"{PAYOFFS_HELP} Default: the program's.")
+    embedder: str | None = flag(None, str, "Where the memory's embedder is, such as a folder. Default: the program's.")
     out: Path | None = flag(None, Path, "Write the decisions to this CSV file.")
     raise_errors: bool = flag(False, bool, "Stop at a failed call; do not refuse.", "--raise-errors")
     cache: bool = flag(False, bool, "Keep replies on disk, so that a long file can resume.")
@@ -51,12 +54,15 @@ def ask(
     from demur.models.connect import connect, default_threads, for_application
     from demur.programs.baselines import check_method, hand_written
     from demur.programs.program import load
+    from demur.programs.skills.memory import each_ready, memory_of
 
     layout, method, loaded = options.layout or Layout(), options.method, None
     reach: dict[str, Any] = {"api_base": options.api_base, "timeout": options.timeout}
     if options.program:
         own = [imported("--signal", one) if isinstance(one, str) else one for one in options.signals]
-        loaded = load(options.program, options.model, signals=own, **reach)
+        loaded = load(
+            options.program, options.model, signals=own, embedder=options.embedder, payoffs=options.payoffs, **reach
+        )
     if method:
         check_method(method)
     task = (
@@ -78,17 +84,20 @@ def ask(
         raise InputError(f"{options.data} holds no questions.")
     lm = for_application(loaded.lm if loaded else connect(options.model, **reach), cache=options.cache)
     decider = loaded.chain if loaded else hand_written(str(method), task, reasoning=lm.reasons(options.reasoning))
-    decided = ordered_map(
-        _deciding(decider, lm, options.raise_errors), requests(), options.threads or default_threads(lm)
-    )
+    jobs = each_ready(decider, requests(), lambda request: request.question)
+    decided = ordered_map(partial(_decide, lm, options.raise_errors), jobs, options.threads or default_threads(lm))
     with Ticker(total, quiet=question is not None) as ticker:
         ticker.stage("Deciding")
-        decisions.report(decided, columns, ticker, as_json=as_json, out=options.out)
+        decisions.report(
+            decided, columns, ticker, as_json=as_json, out=options.out, has_memory=bool(memory_of(decider))
+        )
 
 
 def _check(options: AskOptions, question: str | None) -> None:
     if (options.program is None) == (options.method is None):
         raise InputError("Give either --program FILE or --method NAME.")
+    if options.method and options.payoffs:
+        raise InputError("--payoffs needs a --program: the hand-written methods are told only the three payoffs.")
     if (question is None) == (options.data is None) or (options.data and options.choices):
         raise InputError("Give either a question with its --choice options, or --data FILE.")
     if options.program and (
@@ -108,14 +117,10 @@ def _survey(requests: Iterable["Request"]) -> tuple[int, list[str]]:
     return total, list(columns)
 
 
-def _deciding(
-    method: "Method", lm: "Model", raise_errors: bool
-) -> Callable[["Request"], tuple["Request", dict[str, Any]]]:
-    def decide(request: "Request") -> tuple["Request", dict[str, Any]]:
-        with lm.in_use():
-            decision = method(request.question, request.choices, request.risk)
-        if decision.error and raise_errors:
-            raise ModelError(decision.error)
-        return request, decision.as_dict()
-
-    return decide
+def _decide(lm: "Model", raise_errors: bool, job: tuple["Method", "Request"]) -> tuple["Request", dict[str, Any]]:
+    method, request = job
+    with lm.in_use():
+        decision = method(request.question, request.choices, request.risk)
+    if decision.error and raise_errors:
+        raise ModelError(decision.error)
+    return request, decision.as_dict()

@@ -10,6 +10,8 @@ from demur.options import CompileOptions
 from demur.reports import CompileReport
 from demur.risk import Risk
 
+MOST_LABELS_SHOWN = 20  # the page has them all
+
 
 @with_flags_of(CompileOptions)
 def compile(options: CompileOptions, as_json: Json = False) -> None:
@@ -36,8 +38,11 @@ def compile(options: CompileOptions, as_json: Json = False) -> None:
 
 def _summarise(report: CompileReport) -> None:
     show.table(main_table(report))
+    if "routing" in report:
+        show.line()
+        show.line(report["routing"]["summary"], "bold")
     show.verdict(report)
-    if report["labels"]:
+    if 0 < len(report["labels"]) <= MOST_LABELS_SHOWN:
         show.table(label_table(report))
     show.line()
     show.line("Some of its decisions", "bold")
@@ -50,6 +55,8 @@ def _summarise(report: CompileReport) -> None:
     usage, each = report["usage"], report["methods"]["compiled"]
     cost = f" (${usage['cost']:,.2f})" if usage["cost"] else ""
     cost_each = f" (${each['cost_per_decision']:.6f})" if each["cost_per_decision"] else ""
+    if not usage["calls"] and not each["calls_per_decision"]:
+        return
     show.line()
     show.line(
         f"This run made {usage['calls']:,} calls{cost}. A decision takes {each['calls_per_decision']:.2g} "

@@ -25,11 +25,12 @@ def report(
     *,
     as_json: bool,
     out: Path | None,
+    has_memory: bool = False,
 ) -> None:
-    from demur.programs.decision import FIELDS
+    from demur.programs.decision import FIELDS, WHERE_KNOWN
 
-    carried = _carried_names(columns, ["id", *FIELDS])
-    header = ["id", *FIELDS, *carried.values()]
+    carried = _carried_names(columns, ["id", *FIELDS, *WHERE_KNOWN])
+    header = ["id", *FIELDS, *carried.values(), *WHERE_KNOWN * has_memory]
     tally = Counter[str]()
     with ExitStack() as stack:
         file = None
@@ -84,3 +85,7 @@ def _for_a_person(request: "Request", decision: dict[str, Any]) -> None:
         if rivals := [f"{rival['answer']} ({rival['probability']:.0%})" for rival in decision["runners_up"]]:
             show.line(f"{indent}Runners-up: {', '.join(rivals)}")
     show.line(f"{indent}{decision['reason']} {decision['error'] or ''}".rstrip())
+    for row in decision.get("nearest", ())[:1]:
+        show.line(
+            f"{indent}Nearest labelled row: {row['id']} ({row['label']}): {show.shortened(row['text'], 80)}", "dim"
+        )

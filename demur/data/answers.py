@@ -8,7 +8,7 @@ from demur.data.columns import POSITION_NAMES, AnswerFormat, simplified
 from demur.data.rows import Row, as_list
 from demur.data.tables import as_text
 from demur.errors import InputError
-from demur.question import MAX_LABELS, Question, fold
+from demur.question import MAX_LABELS, MAX_MEMORY_LABELS, Question, fold
 
 _LETTER = re.compile(r"\(?([A-Za-z])[.)]?")
 _INDEX = re.compile(r"(\d{1,9})(?:\.0)?")
@@ -45,23 +45,25 @@ def fixed_labels(rows: Sequence[Row], described: Mapping[str, str]) -> dict[str,
         if isinstance(row.answer, list | dict):
             raise InputError(f"{row.place}: A row has one label. For several accepted answers, add --free-text.")
     spellings = Counter(" ".join(as_text(row.answer).split()) for row in rows)
-    names = {_label_key(name): name for name in described}
+    names = {label_key(name): name for name in described}
     for spelling in sorted(spellings, key=lambda spelling: (-spellings[spelling], spelling)):
-        if described and _label_key(spelling) not in names:
-            place = next(row.place for row in rows if _label_key(as_text(row.answer)) == _label_key(spelling))
+        if described and label_key(spelling) not in names:
+            place = next(row.place for row in rows if label_key(as_text(row.answer)) == label_key(spelling))
             raise InputError(f"{place}: The label {spelling!r} is not in the list of labels.")
-        names.setdefault(_label_key(spelling), spelling)
-    if not 2 <= len(names) <= MAX_LABELS:
+        names.setdefault(label_key(spelling), spelling)
+    # Hundreds of answers that hardly recur are open answers, and not labels.
+    most = MAX_MEMORY_LABELS if described or len(rows) >= 2 * len(names) else MAX_LABELS
+    if not 2 <= len(names) <= most:
         raise InputError(
-            f"With no choices, the distinct answers are the labels: 2 to {MAX_LABELS} are needed, and there are "
+            f"With no choices, the distinct answers are the labels: 2 to {most:,} are needed, and there are "
             f"{len(names):,}. For open answers add --free-text; to name the options use --choice-column."
         )
     return {names[key]: described.get(names[key], "") for key in (names if described else sorted(names))}
 
 
 def with_labels(rows: Sequence[Row], labels: Mapping[str, str]) -> list[Question]:
-    choices, by_spelling = tuple(labels), {_label_key(name): name for name in labels}
-    return [Question(row.question, choices, by_spelling[_label_key(as_text(row.answer))], row.id) for row in rows]
+    choices, by_spelling = tuple(labels), {label_key(name): name for name in labels}
+    return [Question(row.question, choices, by_spelling[label_key(as_text(row.answer))], row.id) for row in rows]
 
 
 def in_free_text(rows: Sequence[Row]) -> list[Question]:
@@ -77,7 +79,7 @@ def in_free_text(rows: Sequence[Row]) -> list[Question]:
     return questions
 
 
-def _label_key(spelling: str) -> str:
+def label_key(spelling: str) -> str:
     return fold(spelling).removesuffix(".")
 
 

@@ -34,6 +34,7 @@ class Split:
     overlap: int = 0  # rows left out of fitting because the given test split has them too
     certify: list[Question] = field(default_factory=list)  # for the caps: never seen by the search
     frequent: Mapping[Question, float] = field(default_factory=dict)  # each one's share of all rows
+    known: list[Question] = field(default_factory=list)  # for a memory: one of each question that may be learnt from
 
     @property
     def sizes(self) -> Sizes:
@@ -44,12 +45,14 @@ class Split:
         return replace(self, train=train, validation=validation, test=self.test[: sizes.test])
 
 
-def split(dataset: Dataset, most: Sizes, seed: int, most_to_certify: int = 0, *, if_spare: int = 0) -> Split:
+def split(
+    dataset: Dataset, most: Sizes, seed: int, most_to_certify: int = 0, *, if_spare: int = 0, for_memory: bool = False
+) -> Split:
     """Copies of a question stay on one side, and the first rows of a split, however many, are a fair sample.
 
     A frequent question would decide the score by the side that it fell on. So it steers neither the search nor the
     calibrator, and is in the test split at its share of the rows. The fourth split has up to `most_to_certify` rows,
-    or up to `if_spare` where no other split wants them.
+    or up to `if_spare` where no other split wants them. A memory wants them all.
     """
     task, groups = dataset.task, shuffled_groups(dataset.questions, dataset.task, seed)
     held_out = set(map(task.digest, dataset.held_out or ()))
@@ -59,7 +62,7 @@ def split(dataset: Dataset, most: Sizes, seed: int, most_to_certify: int = 0, *,
     groups = [group for group, is_frequent in zip(groups, flags, strict=True) if not is_frequent]
     fourth = max(most_to_certify, if_spare)
     if dataset.held_out is None:
-        rows, spare = sum(map(len, groups)), len(groups) - most.train - most.validation - fourth
+        rows, spare = sum(map(len, groups)), 0 if for_memory else len(groups) - most.train - most.validation - fourth
         tested = _take(groups, min(most.test, max(round(TEST_SHARE * len(groups)), spare)))
         test = in_traffic_order(tested, _thinned(frequent, sum(map(len, tested)) / rows, seed))
     else:
@@ -71,13 +74,19 @@ def split(dataset: Dataset, most: Sizes, seed: int, most_to_certify: int = 0, *,
             f"{dataset.name} is too small: compiling needs {FEWEST_QUESTIONS} distinct questions, {needed} of them "
             "outside the test split. Expect useful figures from about 300."
         )
-    train = [group[0] for group in _take(groups, min(most.train, round(TRAIN_SHARE * len(groups))))]
+    shown = _take(groups, min(most.train, round(TRAIN_SHARE * len(groups))))
     reserved = min(most_to_certify, int(CERTIFY_SHARE * len(groups)))
-    validation = in_traffic_order(_take(groups, min(most.validation, len(groups) - reserved)))
+    judged = _take(groups, min(most.validation, len(groups) - reserved))
     # From the far end, so that asking for a cap leaves the other splits as they were wherever there is data to spare.
     certify = in_traffic_order(groups[::-1])[:fourth] if fourth else []
     shares = {copy: count / len(dataset.questions) for group in frequent for copy, count in _by_answer(group).items()}
-    return Split(train, validation[: most.validation], test[: most.test], overlap, certify, shares)
+    known = []
+    if for_memory:
+        unseen = held_out | set(map(task.digest, certify))
+        learnable = (*judged, *shown, *groups, *(() if dataset.held_out is None else frequent))
+        known = [_commonest(group) for group in learnable if not unseen or task.digest(group[0]) not in unseen]
+    train, validation = [group[0] for group in shown], in_traffic_order(judged)[: most.validation]
+    return Split(train, validation, test[: most.test], overlap, certify, shares, known)
 
 
 def shuffled_groups(questions: Sequence[Question], task: Task, seed: int) -> list[Group]:
@@ -121,6 +130,10 @@ def _by_answer(group: Group) -> dict[Question, int]:
     for row in group:
         alike[row.answer].append(row)
     return {rows[0]: len(rows) for rows in alike.values()}
+
+
+def _commonest(group: Group) -> Question:
+    return max(_by_answer(group).items(), key=lambda counted: (counted[1], counted[0].answer))[0]
 
 
 def _draw(seed: int, name: str) -> float:

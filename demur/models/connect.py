@@ -5,20 +5,20 @@ import re
 import sqlite3
 from dataclasses import replace
 from pathlib import Path
-from typing import TypeAlias
+from typing import NoReturn, TypeAlias
 from urllib.parse import urlsplit
 
 import dspy
 from dspy.clients.engines.lm15_engine import LM15Engine, timeouts_for
 from dspy.lm15 import RouterConfig
 
-from demur.errors import InputError
+from demur.errors import InputError, SetupError
 from demur.files import cache_folder
 from demur.models import weights
 from demur.models.cache import ReplyCache
 from demur.models.embedded import engine_for
 from demur.models.meter import Meter
-from demur.models.model import Model, ModelCard, address_in_environment
+from demur.models.model import NO_MODEL, Model, ModelCard, address_in_environment
 from demur.models.run import Run
 
 ModelLike: TypeAlias = str | os.PathLike[str] | dspy.BaseLM | None
@@ -78,6 +78,8 @@ def reconnect(
 
     Text meant for a private server never falls through to a public API of the same name.
     """
+    if card == NO_MODEL and model in (None, card.name):
+        return no_model()
     if model is not None and not (isinstance(model, str) and _same_name(model, card.name)):
         return connect(model, api_base, temperature=temperature, max_tokens=max_tokens, timeout=timeout)
     if card.needs_address:
@@ -89,6 +91,16 @@ def reconnect(
             )
     own = _with_settings(card, temperature, max_tokens)
     return connect(card.name, api_base, temperature=own.temperature, max_tokens=own.max_tokens, timeout=timeout)
+
+
+def no_model() -> Model:
+    """Stands where a model would, for a memory that answers alone."""
+    return Model(dspy.LM("local/none", engine=_Absent(), cache=False, num_retries=0), NO_MODEL)
+
+
+class _Absent:
+    def complete(self, request: object) -> NoReturn:
+        raise SetupError("This program answers from its memory alone. Name a model for anything else with --model.")
 
 
 def for_run(model: Model, *, max_calls: int | None = None, cache: bool = True) -> Model:
@@ -116,7 +128,7 @@ def _lasting_cache() -> ReplyCache:
 
 
 def default_threads(model: Model) -> int:
-    return 1 if model.prefills else 8  # llama.cpp already spreads one call over the cores
+    return 1 if model.prefills or model.card == NO_MODEL else 8  # llama.cpp already spreads one call over the cores
 
 
 def same_model(first: ModelCard, second: ModelCard) -> bool:

@@ -64,7 +64,7 @@ class LlamaEngine:
         params.kv_unified = True  # the slots share the context, so that one long prompt can have all of it
         params.cache_ram_mib = 0
         params.cache_idle_slots = False
-        params.cpuparams.n_threads = params.cpuparams_batch.n_threads = _cores()
+        params.cpuparams.n_threads = params.cpuparams_batch.n_threads = cores()
         params.verbosity = 0
         params.api_keys = [secrets.token_hex()]  # the server also listens on a loopback port; lock that door
         try:
@@ -79,6 +79,6 @@ def engine_for(weights: Path, fingerprint: str) -> LlamaEngine:
     return LlamaEngine(weights)
 
 
-def _cores() -> int:
+def cores() -> int:
     available = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     return int(os.environ.get("DEMUR_CORES") or min(available, 8))  # past 8, memory bandwidth is the limit

@@ -33,6 +33,9 @@ class ModelCard:
     max_tokens: int | None = None
 
 
+NO_MODEL = ModelCard("no model")  # of a program that answers from its memory alone
+
+
 def address_in_environment(name: str) -> str | None:
     """DSPy sends a provider's calls to the address in a variable such as OPENAI_BASE_URL, if one is set."""
     provider = name.partition("/")[0].upper()

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from dspy.clients.model_metadata import model_info
 
-from demur.models.model import Model, ModelCard
+from demur.models.model import NO_MODEL, Model, ModelCard
 from demur.reports import Usage
 
 
@@ -21,7 +21,7 @@ class Price:
 
 def price_of(card: ModelCard) -> Price | None:
     """None where the price is unknown, as it is for the user's own server."""
-    if card.weights:
+    if card.weights or card == NO_MODEL:
         return Price(0.0, 0.0)
     provider, _, name = card.name.partition("/")
     listed = {} if card.needs_address else model_info(provider, name)

@@ -13,15 +13,18 @@ import mlflow
 from mlflow.entities import LoggedModelOutput
 from mlflow.environment_variables import MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR
 from mlflow.models import Model, ModelSignature
-from mlflow.types.schema import Array, ColSpec, DataType, Object, Property, Schema
+from mlflow.types.schema import Array, ColSpec, DataType, Map, Object, Property, Schema
 
 from demur.errors import InputError
+from demur.models.embedder import OWN
 from demur.programs.program import Program, load
+from demur.programs.skills.memory import memory_of
 
 # The model carries these packages itself, so that its requirements need only what is on PyPI.
 BUNDLED = ("demur", "demur.models", "demur.programs", "demur.proofs", "demur.released", "demur.signatures")
-REQUIREMENTS = ("mlflow", "dspy", "filelock", "platformdirs", "pydantic", "rich")
+REQUIREMENTS = ("mlflow", "dspy", "filelock", "numpy", "platformdirs", "pydantic", "rich")
 EMBEDDED_REQUIREMENTS = ("xllamacpp", "gguf", "huggingface-hub", "ml-dtypes", "safetensors")
+MEMORY_REQUIREMENTS = ("onnxruntime", "tokenizers", "huggingface-hub")
 WRITTEN = {"MLmodel", "artifacts", "code", "model.py", "conda.yaml", "python_env.yaml", "requirements.txt"}
 WRITTEN |= {"input_example.json", "serving_input_example.json"}
 
@@ -62,6 +65,8 @@ def _is_replaceable(folder: Path) -> bool:
 def _save(program: Program, scratch: Path, description: Model) -> Path:
     logging.getLogger("mlflow").setLevel(logging.WARNING)
     logging.getLogger("mlflow.utils.environment").setLevel(logging.ERROR)  # it misses pip, which uv leaves out
+    if (memory := memory_of(program)) and memory.embedder_name == OWN:
+        raise InputError("This program's memory uses your own embedder function, so it cannot be exported.")
     program.save(scratch / "program.json")
     load(scratch / "program.json")  # refuses a program that needs the user's own code
     for package in BUNDLED:
@@ -71,6 +76,7 @@ def _save(program: Program, scratch: Path, description: Model) -> Path:
             target.parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(source, target)
     names = REQUIREMENTS + (EMBEDDED_REQUIREMENTS if program.card.weights else ())
+    names = tuple(dict.fromkeys(names + (MEMORY_REQUIREMENTS if memory else ())))
     MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR.set(False)
     mlflow.pyfunc.save_model(
         scratch / "model",
@@ -92,6 +98,7 @@ def _takes_choices(program: Program) -> bool:
 def _signature(program: Program) -> ModelSignature:
     text, number = DataType.string, DataType.double
     rival = Object([Property("answer", text), Property("probability", number)])
+    row = Object([*(Property(name, text) for name in ("id", "text", "label")), Property("similarity", number)])
     inputs = [
         ColSpec(text, "question"),
         ColSpec(Array(text), "choices", required=_takes_choices(program)),
@@ -103,6 +110,8 @@ def _signature(program: Program) -> ModelSignature:
         ColSpec(number, "confidence", required=False),
         ColSpec(number, "threshold"),
         ColSpec(Array(rival), "runners_up"),
+        ColSpec(Map(number), "probabilities", required=False),
+        ColSpec(Array(row), "nearest", required=False),
     ]
     return ModelSignature(Schema(list(inputs)), Schema(list(outputs)))
 

@@ -6,7 +6,6 @@ import os
 import tempfile
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
-from importlib import resources
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,7 +16,6 @@ from demur.eval.reports.tables import Table
 from demur.files import replacing
 
 REPORT_FORMAT = 1
-_PAGE = resources.files("demur.eval.reports").joinpath("page.html")
 
 
 class Section(NamedTuple):
@@ -50,8 +48,18 @@ def as_json(report: Any) -> str:
     return json.dumps(report, indent=2, ensure_ascii=False, allow_nan=False) + "\n"
 
 
-def page(title: str, verdict: str, notes: Sequence[str], sections: Sequence[Section]) -> str:
-    environment = jinja2.Environment(autoescape=True, trim_blocks=True)
+def page(
+    title: str,
+    verdict: str,
+    notes: Sequence[str],
+    sections: Sequence[Section],
+    routing: Mapping[str, Any] | None = None,
+) -> str:
+    return rendered("page.html", title=title, verdict=verdict, notes=notes, sections=sections, routing=routing)
+
+
+def rendered(template: str, **values: Any) -> str:
+    loader = jinja2.FileSystemLoader(Path(__file__).parent)
+    environment = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True)
     environment.filters["base64"] = lambda png: base64.b64encode(png).decode()
-    template = environment.from_string(_PAGE.read_text(encoding="utf-8"))
-    return template.render(title=title, verdict=verdict, notes=notes, sections=sections)
+    return environment.get_template(template).render(values)

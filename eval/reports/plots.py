@@ -4,6 +4,7 @@ import io
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import matplotlib
@@ -13,7 +14,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from demur.eval.scoring.runner import Result
-from demur.eval.scoring.score import headline
+from demur.eval.scoring.score import always_answering, headline, points
 from demur.eval.scoring.skills import confidences, reliability
 from demur.reports import GridRow, Score
 from demur.risk import Risk
@@ -25,6 +26,7 @@ COLOURS = {
     "compiled": "#0072b2",
     "uncapped": "#332288",
     "calibrated": "#56b4e9",
+    "memory": "#44aa99",
     "chain": "#d55e00",
     "stepwise": "#e69f00",
     "risk-informed": "#009e73",
@@ -36,7 +38,9 @@ CLEAR = {"facecolor": "white", "edgecolor": "none", "pad": 0.3}
 STYLE: Any = {"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False, "font.size": 9.5}
 
 
-def score_by_method(by_risk: Mapping[Risk, Mapping[str, Score]], caption: str = "") -> bytes:
+def score_by_method(
+    by_risk: Mapping[Risk, Mapping[str, Score]], caption: str = "", refusing: float | None = None
+) -> bytes:
     with picture("What each method earns, with 95% intervals", caption, len(by_risk)) as (panels, png):
         for axes, (risk, methods) in zip(panels, by_risk.items(), strict=True):
             for row, (name, fields) in enumerate(methods.items()):
@@ -46,7 +50,7 @@ def score_by_method(by_risk: Mapping[Risk, Mapping[str, Score]], caption: str = 
                 axes.annotate(
                     label, (headline(fields), row), (0, 6), textcoords="offset points", ha="center", bbox=CLEAR
                 )
-            axes.axvline(risk.refuse / risk.unit, **GUIDE)
+            axes.axvline(risk.refuse / risk.unit if refusing is None else refusing, **GUIDE)
             sizes = {fields.get("n") for fields in methods.values()}
             names = [name + f" ({fields.get('n')} questions)" * (len(sizes) > 1) for name, fields in methods.items()]
             axes.set_yticks(range(len(methods)), names)
@@ -74,11 +78,11 @@ def score_by_threshold(results: Results, risk: Risk, caption: str = "") -> bytes
     thresholds = np.linspace(0, 1, 201)
     with picture(f"Answering only above a threshold, at risk {risk}", caption) as ([axes], png):
         for name, found in results.items():
-            confidence, right = confidences([result for result in found if not result.error])
-            if len(right):
-                gains = np.where(right, risk.correct, risk.wrong) - risk.refuse
-                refusing = risk.refuse * len(right) + risk.payoff("failed") * (len(found) - len(right))
-                earned = [(refusing + gains[confidence > cut].sum()) / len(found) / risk.unit for cut in thresholds]
+            if rated := [result for result in found if result.confidence is not None and not result.error]:
+                confidence, refused = confidences(rated)[0], [replace(result, outcome="refused") for result in rated]
+                gains = np.subtract(points(always_answering(refused, risk), risk), points(refused, risk))
+                refusing = sum(points(refused + [result for result in found if result.error], risk))
+                earned = [(refusing + gains[confidence > cut].sum()) / len(found) for cut in thresholds]
                 axes.plot(thresholds, earned, color=_colour(name), label=name)
         axes.axvline(min(max(risk.threshold, 0), 1), label="break-even", **GUIDE)
         axes.set(xlabel="Threshold on the method's confidence", ylabel=f"{_measure(risk)}, in hindsight")

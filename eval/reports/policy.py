@@ -28,11 +28,11 @@ def policy_report(
     earned, independent = row_points(right, held_out, risk), repeats.independent if repeats else None
     fields_of = partial(answering_fields, right, risk=risk, repeats=repeats)
     fields = _spanning(fields_of(held_out), fields_of(final))
-    report: PolicyReport = {  # type: ignore[typeddict-item]  # mypy wants even optional fields beside **
+    report: PolicyReport = {
         "risk": str(risk),
         "n": len(raw),
         "questions": int(repeats.question.max()) + 1 if repeats else len(raw),
-        **fields,
+        **fields,  # type: ignore[typeddict-item]  # mypy wants even the optional fields beside **
         "answers_from": float(raw[final].min()) if final.any() else None,
         "always_answer": fields_of(np.ones_like(right)),
         "refuse_everything": {"S": refusing if risk.has_score else None, "payoff": risk.refuse},

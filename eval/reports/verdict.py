@@ -16,30 +16,32 @@ def direction(difference: Difference) -> int:
 
 def verdict(
     compiled: Score,
-    versus_chain: Difference,
+    versus_chain: Difference | None,
     refuse_all: float,
     is_capped: bool = False,
     versus_answering: Difference | None = None,
+    versus_refusing: Difference | None = None,
 ) -> str:
-    """What is settled, then the figures, then what is open."""
+    """What is settled, then the figures, then what is open. With payoffs by label, give `versus_refusing`."""
     n, (low, high) = compiled["n"], compiled["interval"]
     answered, settled, unsettled = compiled["correct"] + compiled["wrong"], [], []
     if compiled["refused"] == n:
         settled.append("refuses every question" + ("" if is_capped else ", since none looks worth the risk"))
-    elif low > refuse_all or high < refuse_all:
-        settled.append(f"earns {'more' if low > refuse_all else 'less'} than refusing everything")
+    elif way := direction(versus_refusing or {"mean": 0, "interval": [low - refuse_all, high - refuse_all]}):
+        settled.append(f"earns {'more' if way > 0 else 'less'} than refusing everything")
     else:
         unsettled.append("whether it beats refusing everything")
     if versus_answering and (way := direction(versus_answering)):
         settled.append(f"earns {'more' if way > 0 else 'less'} than if it answered everything")
-    compared = versus_chain.get("n", n)
-    scope = f" on the {compared} questions where both ran" * (compared < n)
-    if way := direction(versus_chain):
-        settled.append(f"{'beats' if way > 0 else 'trails'} the hand-written chain, by {gap(versus_chain)}{scope}")
-    elif has_no_verdict(versus_chain):
-        unsettled.append("how it compares with the hand-written chain, since most of their questions met a failure")
-    else:
-        unsettled.append(f"whether it beats the hand-written chain: {gap(versus_chain)}{scope}")
+    if versus_chain:
+        compared = versus_chain.get("n", n)
+        lead = gap(versus_chain) + f" on the {compared} questions where both ran" * (compared < n)
+        if way := direction(versus_chain):
+            settled.append(f"{'beats' if way > 0 else 'trails'} the hand-written chain, by {lead}")
+        elif has_no_verdict(versus_chain):
+            unsettled.append("how it compares with the hand-written chain, since most of their questions met a failure")
+        else:
+            unsettled.append(f"whether it beats the hand-written chain: {lead}")
 
     failed = f", and failed on {compiled['failed']}" * bool(compiled["failed"])
     mean = (
@@ -49,8 +51,9 @@ def verdict(
     )
     sentences = [
         f"Settled: the program {_listed(settled)}." * bool(settled),
-        f"Of {n} questions that it had never seen, it answered {answered} ({compiled['wrong']} wrongly) and refused "
-        f"{compiled['refused']}{failed}. That is {mean}; the true figure is very likely from {span((low, high))}.",
+        f"Of {n:,} questions that it had never seen, it answered {answered:,} ({compiled['wrong']} wrongly) and "
+        "refused "
+        f"{compiled['refused']:,}{failed}. That is {mean}; the true figure is very likely from {span((low, high))}.",
         f"Still open: the data cannot tell {', or '.join(unsettled)}." * bool(unsettled),
     ]
     return " ".join(filter(None, sentences))

@@ -7,7 +7,7 @@ import dspy
 
 from demur.eval.scoring.runner import outcome_of
 from demur.question import Matcher, Question, option_keys
-from demur.risk import Risk, RiskLike
+from demur.risk import Outcome, Risk, RiskLike
 
 
 def metric(risk: RiskLike, match: Matcher | None = None) -> Callable[..., float | bool]:
@@ -25,6 +25,8 @@ def metric(risk: RiskLike, match: Matcher | None = None) -> Callable[..., float 
         pred_name: str | None = None,
         pred_trace: Any = None,
     ) -> float | bool:
+        outcome: Outcome
+        answer = None
         if prediction is None or "action" not in prediction:  # the program crashed
             outcome = "failed"
         else:
@@ -32,7 +34,7 @@ def metric(risk: RiskLike, match: Matcher | None = None) -> Callable[..., float 
             outcome = outcome_of(prediction, answer is not None and _question(example).is_right(answer, match))
         if trace is not None and pred_name is None:
             return outcome == "correct"
-        return stakes.payoff(outcome) / stakes.unit  # type: ignore[arg-type]
+        return stakes.earned(outcome, example.get("answer"), answer) / stakes.unit
 
     return s
 

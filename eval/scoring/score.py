@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import lru_cache
 from statistics import fmean
 
 from demur.data.repeats import independent_rows
@@ -12,18 +13,19 @@ from demur.eval.scoring.skills import skill_metrics
 from demur.models.prices import Price
 from demur.question import fold
 from demur.reports import Baseline, Difference, LabelRow, Score
-from demur.risk import OUTCOMES, Risk
+from demur.risk import OUTCOMES, Outcome, Risk
 
 Runs = Sequence[Sequence[Result]]
 
 
 def points(results: Sequence[Result], risk: Risk) -> list[float]:
     """Each result's payoff, in the units of S."""
-    return [risk.payoff(result.outcome) / risk.unit for result in results]
+    return [risk.earned(r.outcome, r.question.answer, r.best_guess) / risk.unit for r in results]
 
 
 def point_range(risk: Risk) -> tuple[float, float]:
-    return risk.payoff("failed") / risk.unit, max(risk.correct, risk.refuse) / risk.unit
+    worst, best = risk.extremes
+    return worst / risk.unit, best / risk.unit
 
 
 def headline(fields: Baseline) -> float:
@@ -37,7 +39,7 @@ def score(results: Sequence[Result], risk: Risk, price: Price | None = None) -> 
     read, written = (fmean(getattr(r.spend, kind) for r in results) for kind in ("input_tokens", "output_tokens"))
     return {
         "S": fmean(earned) if risk.has_score else None,
-        "payoff": fmean(risk.payoff(result.outcome) for result in results),
+        "payoff": fmean(risk.earned(r.outcome, r.question.answer, r.best_guess) for r in results),
         "interval": interval([results], risk),
         "n": n,
         "correct": counts["correct"],
@@ -68,17 +70,40 @@ def interval(runs: Runs, risk: Risk) -> list[float]:
 
 def independent(results: Sequence[Result]) -> float:
     """Copies of a question stand or fall together, and are no further evidence."""
-    return independent_rows((fold(r.question.question), frozenset(map(fold, r.question.choices))) for r in results)
+    return independent_rows((fold(r.question.question), _folded(r.question.choices)) for r in results)
+
+
+@lru_cache(maxsize=16)  # fixed labels are the same for every question, and may be thousands
+def _folded(choices: tuple[str, ...]) -> frozenset[str]:
+    return frozenset(map(fold, choices))
 
 
 def difference(first: Runs, second: Runs, risk: Risk) -> Difference:
     """How much more `first` earns on the same questions, and how much of that is the penalty for failures."""
     ours, theirs = mean_points(first, risk), mean_points(second, risk)
-    failed = [fmean(result.outcome == "failed" for run in runs for result in run) for runs in (first, second)]
+    penalties = [fmean(_penalty(result, risk) for run in runs for result in run) for runs in (first, second)]
     return {
         "mean": fmean(ours) - fmean(theirs),
         "interval": list(paired_interval(ours, theirs, *point_range(risk), independent(first[0]))),
-        "from_failures": (failed[1] - failed[0]) * (risk.refuse - risk.payoff("failed")) / risk.unit,
+        "from_failures": (penalties[1] - penalties[0]) / risk.unit,
+    }
+
+
+def _penalty(result: Result, risk: Risk) -> float:
+    truth = result.question.answer
+    return (
+        risk.earned("refused", truth, None) - risk.earned("failed", truth, None) if result.outcome == "failed" else 0.0
+    )
+
+
+def over_refusing(results: Sequence[Result], risk: Risk) -> Difference:
+    """How much more these results earn than handing every question to a person."""
+    refusals = points([replace(result, outcome="refused") for result in results], risk)
+    gains = [earned - refusal for earned, refusal in zip(points(results, risk), refusals, strict=True)]
+    worst, best = point_range(risk)
+    return {
+        "mean": fmean(gains),
+        "interval": list(mean_interval(gains, worst - max(refusals), best - min(refusals), independent(results))),
     }
 
 
@@ -104,10 +129,13 @@ def comparison(first: Runs, second: Runs, risk: Risk) -> Difference:
     return {**found, "from_failures": failures, "n": n, "failed": rows - n}
 
 
-def always_answering(results: Sequence[Result]) -> list[Result]:
-    """The same guesses, had none been held back."""
+def always_answering(results: Sequence[Result], risk: Risk | None = None) -> list[Result]:
+    """The same guesses, had none been held back but those that always go to a person."""
+    never = (None, *getattr(risk, "refuse_labels", ()))
     return [
-        replace(r, outcome="correct" if r.guess_is_right else "wrong") if r.outcome == "refused" and r.best_guess else r
+        replace(r, outcome="correct" if r.guess_is_right else "wrong")
+        if r.outcome == "refused" and r.best_guess not in never
+        else r
         for r in results
     ]
 
@@ -118,11 +146,14 @@ def losses(results: Sequence[Result], risk: Risk) -> dict[str, float]:
     A failed question keeps its full payoff until the last step, so that an outage is not blamed on a skill.
     """
 
+    def paid(result: Result, answers: bool) -> float:
+        outcome: Outcome = "correct" if result.guess_is_right else "wrong"
+        may_answer = result.best_guess not in getattr(risk, "refuse_labels", ())
+        return risk.earned(outcome if answers and may_answer else "refused", result.question.answer, result.best_guess)
+
     def earned(answering: Sequence[bool]) -> float:
         return fmean(
-            risk.correct
-            if result.outcome == "failed" or (answers and result.guess_is_right)
-            else (risk.wrong if answers else risk.refuse)
+            risk.correct if result.outcome == "failed" else paid(result, answers)
             for result, answers in zip(results, answering, strict=True)
         )
 
@@ -133,7 +164,7 @@ def losses(results: Sequence[Result], risk: Risk) -> dict[str, float]:
         middle = {"confidence": oracle - rational, "decision": rational - decided}
     else:
         middle = {"confidence_and_decision": oracle - decided}
-    actual = fmean(risk.payoff(result.outcome) for result in results)
+    actual = fmean(points(results, risk)) * risk.unit
     parts = {"knowledge": risk.correct - oracle, **middle, "failures": decided - actual}
     return {name: lost / risk.unit for name, lost in parts.items()}
 

@@ -122,7 +122,10 @@ def describe_caps(
             f"where you allowed {refusals}."
         )
     elif caps.max_refusals is not None and caps.answer_from is None:
-        notes.append(f"Failed calls alone take refusals past {refusals}. Everything else is answered.")
+        notes.append(
+            f"Failed calls, and any labels that always go to a person, take refusals past {refusals}. "
+            "Everything else is answered."
+        )
     elif caps.max_refusals is not None and caps.answer_from == 0 and not caps.tied_refused:
         notes.append(f"To keep refusals under {refusals} on these labels, everything is answered.")
     elif caps.max_refusals is not None:

@@ -4,6 +4,7 @@ import copy
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -15,6 +16,7 @@ from demur.optimize.calibration.caps import describe_caps, fit_caps
 from demur.optimize.calibration.curve import fit_curve
 from demur.optimize.calibration.folds import fold_numbers
 from demur.optimize.calibration.weights import fit_bias, fit_combiner, fit_runners_up
+from demur.payoffs import LabelRisk
 from demur.programs.calibrator import CurveCalibrator
 from demur.programs.chain import Chain
 from demur.programs.decision import Guess
@@ -31,8 +33,9 @@ Module = TypeVar("Module")
 
 def raw_results(chain: Chain, questions: Sequence[Question], runner: Runner) -> list[Result]:
     """With nothing fitted. Only guesses and confidences are wanted, so the last step need not cost a call."""
-    bare = variant(_weighted(chain, []), calibrator=None, caps=None, expected_value=ExactExpectedValue())
-    return runner.run(bare, questions, Risk.parse(chain.risk))
+    risk = Risk.parse(chain.risk).plain
+    bare = variant(_weighted(chain, []), calibrator=None, caps=None, expected_value=ExactExpectedValue(), risk=risk)
+    return runner.run(bare, questions, risk)
 
 
 def variant(chain: Module, **changes: Any) -> Module:
@@ -92,16 +95,20 @@ def capped(
     `frequent` gives the questions that neither list holds, each with its share of the traffic.
     """
     frequent = frequent or {}
-    seen, fresh, often = (raw_results(chain, rows, runner) for rows in (validation, unseen, list(frequent)))
+    as_ruled = partial(_as_ruled, chain, runner, max_error is not None)
+    seen, fresh, often = map(as_ruled, (validation, unseen, list(frequent)))
     planning, sample = ([], seen + fresh) if max_error is None else (_rated(seen), fresh)
     traffic = len(sample) / (1 - sum(frequent.values()))
     copies = [result for result in often for _ in range(math.ceil(traffic * frequent[result.question]))]
     tested = _rated(sample + copies)
     repeats = _repeats(chain, planning + tested, frequent)
-    raw, right = evidence(chain, tested)
-    curve = _curve(chain, _out_of_fold(chain, _rated(seen))[1] + [reread(chain, result) for result in _rated(fresh)])
+    raw, right = confidences(tested)
+    # A table's actions follow from the calibrator, so there it must stay as it was when they were certified.
+    refits = max_error is not None and chain.calibrator is not None and not isinstance(chain.risk, LabelRisk)
+    labelled = _out_of_fold(chain, _rated(raw_results(chain, validation, runner)))[1] if refits else _rated(seen)
+    curve = _curve(chain, labelled + _rated(fresh))
     failures = len(sample + copies) - len(tested)
-    caps = fit_caps(evidence(chain, planning)[0], raw, right, curve, max_error, max_refusals, failures, None, repeats)
+    caps = fit_caps(confidences(planning)[0], raw, right, curve, max_error, max_refusals, failures, None, repeats)
     caps = replace(caps, certified_on=tuple(sorted(set(map(chain.task.digest, unseen)))))
     unit = "labels in the fourth split (see --validation-rows)"
     described = describe_caps(caps, raw, right, len(seen), unit, repeats=repeats)
@@ -109,8 +116,24 @@ def capped(
         described["notes"].append("The search also saw some of the rows that set this cap, so the 95% is approximate.")
     if frequent:
         described["notes"].append("The caps must hold with the frequent questions too, so they were checked on them.")
-    changes = {} if max_error is None else {"calibrator": curve, "expected_value": ExactExpectedValue()}
-    return variant(chain, caps=caps, **changes), described
+    last_step = chain.expected_value if max_error is None else ExactExpectedValue()
+    return variant(
+        chain, caps=caps, calibrator=curve if refits else chain.calibrator, expected_value=last_step
+    ), described
+
+
+def _as_ruled(chain: Chain, runner: Runner, caps_errors: bool, questions: Sequence[Question]) -> list[Result]:
+    """The results as the caps will meet them. One that goes to a person whatever the caps say has no confidence."""
+    results = [reread(chain, result) for result in raw_results(chain, questions, runner)]
+    if not isinstance(risk := chain.risk, LabelRisk):
+        return results
+    if not caps_errors:
+        return [replace(r, confidence=None) if r.best_guess in risk.refuse_labels else r for r in results]
+    chosen = runner.run(variant(chain, caps=None, expected_value=ExactExpectedValue()), questions, risk)
+    return [
+        replace(action, confidence=result.confidence if action.action == "answer" else None)
+        for result, action in zip(results, chosen, strict=True)
+    ]
 
 
 def _weighted(chain: Chain, results: Sequence[Result]) -> Chain:

@@ -67,8 +67,8 @@ def fit_bias(results: Sequence[Result]) -> tuple[float, ...]:
     gold = np.array([result.question.choices.index(str(result.question.answer)) for result in usable])
     logs = np.log(np.where(seen > 0, seen, 1))
     # Sharpness is fitted alongside, or a model's overconfidence would be taken for bias.
-    plain = _choice_model(logs, seen > 0, gold, np.zeros((places, 0)), BIAS_SD)[0]
-    evidence, sharpness, shifts = _choice_model(logs, seen > 0, gold, np.eye(places), BIAS_SD)
+    plain = choice_model(logs, seen > 0, gold, np.zeros((places, 0)), BIAS_SD)[0]
+    evidence, sharpness, shifts = choice_model(logs, seen > 0, gold, np.eye(places), BIAS_SD)
     return tuple((-shifts / sharpness).tolist()) if evidence > plain + 1 else ()
 
 
@@ -86,11 +86,11 @@ def fit_runners_up(results: Sequence[Result]) -> RunnersUp:
     width = max(len(row) for row, _ in rows)
     shares = np.array([np.pad(row, (0, width - len(row))) for row, _ in rows])
     logs, golds = np.log(np.where(shares > 0, shares, 1)), np.array([gold for _, gold in rows])
-    _, power, (unnamed,) = _choice_model(logs, shares > 0, golds, np.eye(width, 1), 3.0)
+    _, power, (unnamed,) = choice_model(logs, shares > 0, golds, np.eye(width, 1), 3.0)
     return RunnersUp(power, float(unnamed))
 
 
-def _choice_model(
+def choice_model(
     logs: np.ndarray, present: np.ndarray, gold: np.ndarray, shifted: np.ndarray, shift_sd: float
 ) -> tuple[float, float, np.ndarray]:
     """Fit softmax(sharpness × logs + shifted @ shifts): the log evidence (by Laplace), the sharpness and the shifts."""

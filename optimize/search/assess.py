@@ -12,6 +12,7 @@ from demur.eval.scoring.score import points
 from demur.optimize.calibration.chain import evidence, fitted, raw_confidence, raw_results, reread, variant
 from demur.optimize.calibration.diagnosis import diagnose
 from demur.optimize.calibration.folds import fold_numbers
+from demur.payoffs import LabelRisk
 from demur.programs.chain import Chain
 from demur.programs.decision import Belief, Guess
 from demur.programs.skills.expected_value import ExactExpectedValue
@@ -83,7 +84,7 @@ def assess(
 
     earned = expected = points(results, risk)
     # Any other last step may know more than the probability it is given, which then says little of what it earns.
-    if isinstance(chain.expected_value, ExactExpectedValue):
+    if isinstance(chain.expected_value, ExactExpectedValue) and not isinstance(risk, LabelRisk):
         expected = [
             risk.expected_payoff(chance) / risk.unit if result.action == "answer" else point
             for result, chance, point in zip(results, chances, earned, strict=True)
@@ -148,7 +149,9 @@ def _decided(chains: Sequence[Chain], raw: Sequence[Result], runner: Runner) -> 
             return first
         if not is_arithmetic:
             return runner.decide(chain, first.question, risk)
-        guess, belief = Guess(reread(chain, first).best_guess or ""), Belief(_chance(chain, first))
+        read, chance = reread(chain, first), _chance(chain, first)
+        guess = Guess(read.best_guess or "", token_probabilities=read.token_probabilities)
+        belief = Belief(chance, chain.runners_up(guess, first.question.choices, chance) if chain.runners_up else {})
         decision = chain.weigh(first.question.question, list(first.question.choices), guess, belief, risk)
         return Result.of(first.question, decision, first.spend, runner.match)
 

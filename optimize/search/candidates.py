@@ -9,6 +9,7 @@ import optuna
 
 from demur.errors import InputError
 from demur.optimize.search.demos import Demonstrations
+from demur.payoffs import LabelRisk
 from demur.programs.chain import Chain
 from demur.programs.signals.own import CheckerFunction, own_signals
 from demur.programs.signals.registry import Setting, Specialist, is_built_in, registered, specialists
@@ -205,7 +206,8 @@ class Space:
         reasoning = (is_checked or (recipe.reasoning and self.reasoning)) and not own_answer
         usable = self._usable(reasoning)
         signal = recipe.signal if recipe.signal in usable else "stated" if usable else "custom"
-        decision = "custom" if "expected_value" in self.parts else recipe.decision
+        by_table = isinstance(self.risk, LabelRisk)  # the model is told only the three payoffs
+        decision = "custom" if "expected_value" in self.parts else "arithmetic" if by_table else recipe.decision
         spare = self.most_calls - Recipe(signal=signal, decision=decision).calls
         further = []
         for name in dict.fromkeys(recipe.signals):

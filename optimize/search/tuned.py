@@ -11,6 +11,7 @@ from demur.models.model import TOP_TOKENS
 from demur.optimize.calibration.chain import variant
 from demur.optimize.search.assess import assess, choose
 from demur.optimize.search.optimizer import Found, Trial
+from demur.payoffs import LabelRisk
 from demur.programs.chain import Chain
 from demur.programs.signals.token_probability import TokenProbability
 from demur.programs.skills.expected_value import ExactExpectedValue
@@ -26,7 +27,8 @@ def finish_tuned(tuned: Chain, first: Found, validation: Sequence[Question], run
         by_token = {"answer": answer, "confidence": TokenProbability(), "expected_value": ExactExpectedValue()}
         variants["tuned, calibrated token probability"] = _with(tuned, by_token), True
     variants["tuned, calibrated stated confidence"] = _with(tuned, {"expected_value": ExactExpectedValue()}), True
-    variants["tuned"] = _with(tuned, {}), False
+    if not isinstance(tuned.risk, LabelRisk):  # the model is told only the three payoffs
+        variants["tuned"] = _with(tuned, {}), False
 
     chains, trials, ran_out = [first.winner], list(first.trials), False
     for name, (chain, calibrated) in variants.items():

@@ -1,7 +1,10 @@
 """The third skill: is the answer worth its risk? It is the only one that sees the payoffs."""
 
+from dataclasses import replace
+
 import dspy
 
+from demur.payoffs import LabelRisk
 from demur.programs.decision import Belief, Decision, Guess
 from demur.programs.skills.step import Step
 from demur.question import Task
@@ -33,7 +36,31 @@ class ExactExpectedValue(dspy.Module):
     """Arithmetic: answer when the probability is above the break-even point. It costs no call."""
 
     def forward(self, question: str, choices: list[str], guess: Guess, belief: Belief, risk: Risk) -> Decision:
-        return by_arithmetic(risk, belief, guess)
+        return by_table(risk, belief, guess) if isinstance(risk, LabelRisk) else by_arithmetic(risk, belief, guess)
+
+
+def by_table(risk: LabelRisk, belief: Belief, guess: Guess) -> Decision:
+    """The best of all actions, which need not be the likeliest label."""
+    if guess.answer in risk.refuse_labels:
+        return Decision.of(False, for_a_person(guess.answer), risk, guess, belief)
+    probabilities = belief.of_each(guess, risk.labels)
+    best, worth, refusing = risk.worths(probabilities)
+    if worth <= refusing:
+        reason = f"The best answer earns {worth:.3g} on average, and refusing earns {refusing:.3g}."
+        return Decision.of(False, reason, risk, guess, belief)
+    reason = (
+        f"The answer is {probabilities[best]:.1%} likely to be right and earns {worth:.3g} on average, against "
+        f"{refusing:.3g} for refusing."
+    )
+    if best != guess.answer:
+        reason += f" {guess.answer} is likelier, but earns less."
+        rivals = {label: p for label, p in {**belief.rivals, guess.answer: belief.probability}.items() if label != best}
+        guess, belief = replace(guess, answer=best), replace(belief, probability=probabilities[best], rivals=rivals)
+    return Decision.of(True, reason, risk, guess, belief)
+
+
+def for_a_person(label: str) -> str:
+    return f"It looks like {label}, which always goes to a person."
 
 
 def by_arithmetic(risk: Risk, belief: Belief, guess: Guess | None = None) -> Decision:

@@ -9,6 +9,7 @@ from pydantic import BeforeValidator, Field, ValidationError, model_validator
 
 from demur.errors import InputError
 from demur.models.model import ModelCard
+from demur.payoffs import ANY, Cell, LabelRisk
 from demur.programs.caps import Caps
 from demur.programs.chain import Chain
 from demur.programs.runners_up import RunnersUp
@@ -16,7 +17,9 @@ from demur.programs.signals.registry import Setting, is_built_in, registered
 from demur.programs.skills.answer import Answer
 from demur.programs.skills.confidence import CombinedConfidence, Combiner
 from demur.programs.skills.expected_value import ExactExpectedValue, ReasonedExpectedValue
+from demur.programs.skills.memory import Memory
 from demur.programs.storage import records
+from demur.programs.storage.memory_record import SavedMemory, describe_memory
 from demur.programs.storage.records import Demo, Probability, Record, describe_step, restore_step
 from demur.question import Task
 from demur.risk import Risk
@@ -95,7 +98,9 @@ class SavedProgram(Record):
     model: ModelCard
     risk: Risk
     task: Task
-    answer: Annotated[_Answer | _Custom, Field(discriminator="kind")]
+    payoffs: list[Cell] = Field(default_factory=list)
+    refuse_labels: list[str] = Field(default_factory=list)
+    answer: Annotated[_Answer | SavedMemory | _Custom, Field(discriminator="kind")]
     confidence: Annotated[Record, BeforeValidator(_as_confidence)]
     calibrator: records.SavedCalibrator | None
     runners_up: RunnersUp | None = None
@@ -108,6 +113,11 @@ class SavedProgram(Record):
     def _is_coherent(self) -> Self:
         if "://" in self.model.name:
             raise ValueError("a model's name cannot be an address")
+        named = {name for cell in self.payoffs for name in cell[:2]} - {ANY, None}
+        if not {*named, *self.refuse_labels} <= set(self.task.labels):
+            raise ValueError("the payoffs name a label that the task does not have")
+        if isinstance(self.answer, SavedMemory):
+            self.answer.index(self.task)
         steps = [(skill, getattr(self, skill)) for skill in SKILLS]
         steps += [("confidence", signal) for signal in getattr(self.confidence, "signals", {}).values()]
         for skill, step in steps:
@@ -119,10 +129,12 @@ class SavedProgram(Record):
 
 
 def to_state(chain: Chain, card: ModelCard, fitted_on: Iterable[str]) -> dict[str, Any]:
-    state = {
+    state: dict[str, Any] = {
         "format": FORMAT,
         "model": asdict(card),
-        "risk": asdict(Risk.parse(chain.risk)),
+        "risk": asdict(Risk.parse(chain.risk).plain),
+        "payoffs": getattr(chain.risk, "table", ()),
+        "refuse_labels": getattr(chain.risk, "refuse_labels", ()),
         "task": asdict(chain.task),
         "answer": _describe(chain.answer),
         "confidence": _describe(chain.confidence),
@@ -134,7 +146,7 @@ def to_state(chain: Chain, card: ModelCard, fitted_on: Iterable[str]) -> dict[st
         "fitted_on": sorted(fitted_on),
     }
     # A list, so that the order of the labels survives tools that sort an object's keys.
-    state["task"]["labels"] = [list(label) for label in chain.task.labels.items()]  # type: ignore[index]
+    state["task"]["labels"] = [list(label) for label in chain.task.labels.items()]
     return records.sealed(state)
 
 
@@ -159,6 +171,9 @@ def to_chain(
     """The file records the user's own code by name only: `parts` holds their skills, and `own` their signals."""
     check_skills(parts)
     answer = parts.get("answer") or _build(saved.answer, "answer", saved.task)
+    risk, by_label = saved.risk, (tuple(saved.payoffs), tuple(saved.refuse_labels))
+    if any(by_label):
+        risk = LabelRisk(risk.correct, risk.wrong, risk.refuse, tuple(saved.task.labels), *by_label)
     chain = Chain(
         answer,
         parts.get("confidence") or _build_confidence(saved.confidence, Setting(saved.task, answer), own or {}),
@@ -167,7 +182,7 @@ def to_chain(
         caps=saved.caps,
         takes_blind_gains=saved.takes_blind_gains,
         task=saved.task,
-        risk=saved.risk,
+        risk=risk,
     )
     chain.runners_up = saved.runners_up
     return chain
@@ -181,7 +196,11 @@ def check_skills(names: Iterable[str]) -> None:
 def own_parts(chain: Chain) -> dict[str, dspy.Module]:
     """The skills that are the user's own modules."""
     skills = {skill: getattr(chain, skill) for skill in SKILLS}
-    return {skill: module for skill, module in skills.items() if _describe(module)["kind"] == "custom"}
+    return {
+        skill: module
+        for skill, module in skills.items()
+        if type(module) is not Memory and _describe(module)["kind"] == "custom"
+    }
 
 
 def own_signals(chain: Chain) -> dict[str, dspy.Module]:
@@ -195,6 +214,8 @@ def _describe(skill: dspy.Module) -> dict[str, Any]:
     if kind is Answer:
         settings = {"logprobs": "logprobs" in skill.step.config, "sheet": skill.sheet, "bias": skill.bias}
         return {"kind": "model", "reasoning": skill.step.reasons, **settings, **describe_step(skill.step, _AnswerDemo)}
+    if kind is Memory:
+        return describe_memory(skill)
     if kind is ReasonedExpectedValue:
         return {"kind": "model", "reasoning": skill.step.reasons, **describe_step(skill.step, _PayoffDemo)}
     if kind is ExactExpectedValue:
@@ -221,7 +242,7 @@ def _build_confidence(record: Any, setting: Setting, own: Mapping[str, dspy.Modu
     return CombinedConfidence(built, record.combiner)
 
 
-def _build(record: _Answer | _Reasoned | _Arithmetic | _Custom, skill: str, task: Task) -> dspy.Module:
+def _build(record: _Answer | SavedMemory | _Reasoned | _Arithmetic | _Custom, skill: str, task: Task) -> dspy.Module:
     module: dspy.Module
     match record:
         case _Answer():
@@ -229,6 +250,8 @@ def _build(record: _Answer | _Reasoned | _Arithmetic | _Custom, skill: str, task
             module.bias = tuple(record.bias)
         case _Reasoned():
             module = ReasonedExpectedValue(task, reasoning=record.reasoning)
+        case SavedMemory():
+            return record.build(task)
         case _Arithmetic():
             return ExactExpectedValue()
         case _Custom():

@@ -2,10 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from statistics import fmean
 
 from demur.eval.reports import plots, verdict
-from demur.eval.reports.compile.tables import page_tables
-from demur.eval.reports.files import REPORT_FORMAT, Section, as_json, page, write_together
+from demur.eval.reports.compile.routing import first_screen, memory_notes, routing_report, routing_tables
+from demur.eval.reports.compile.tables import label_table, main_table, page_tables
+from demur.eval.reports.files import REPORT_FORMAT, Section, as_json, page, rendered, write_together
 from demur.eval.reports.tables import number, reasoning_caption
 from demur.eval.scoring.intervals import rows_to_settle
 from demur.eval.scoring.runner import PREDICTION_COLUMNS, Result
@@ -15,6 +17,7 @@ from demur.eval.scoring.score import (
     comparison,
     headline,
     independent,
+    over_refusing,
     point_range,
     points,
     score,
@@ -23,7 +26,8 @@ from demur.eval.scoring.score import (
 from demur.models.model import Model
 from demur.models.prices import price_of, spending
 from demur.programs.program import Program
-from demur.reports import CompileReport, Difference, Example, RunFields, Score
+from demur.programs.skills.memory import calls_a_model
+from demur.reports import CompileReport, Difference, Example, RunFields
 from demur.risk import Risk
 from demur.spreadsheet import as_csv
 
@@ -35,9 +39,14 @@ def held_out_report(run: RunFields, results: Results, program: Program, risk: Ri
     compiled = results["compiled"]
     methods = {name: score(found, risk, price_of(model.card)) for name, found in results.items()}
     differences = {name: comparison([compiled], [found], risk) for name, found in results.items() if name != "compiled"}
-    more = _questions_to_settle(results, methods["compiled"], differences["chain"], risk)
+    more = _questions_to_settle(results, differences.get("chain"), risk)
     notes, gains = verdict.outlook(more), None
-    if (paired := len(results["chain"])) < len(compiled):
+    if "memory" in run:
+        on_test = (
+            comparison([results.get("uncapped", compiled)], [results["memory"]], risk) if "memory" in results else None
+        )
+        notes += memory_notes(run["memory"], on_test)
+    if (paired := len(results.get("chain", compiled))) < len(compiled):
         notes.append(verdict.paired_note(paired, len(compiled)))
     if "frequent" in run and run["frequent"]["questions"]:
         notes.append(verdict.frequent_note(run["frequent"]))
@@ -69,19 +78,25 @@ def held_out_report(run: RunFields, results: Results, program: Program, risk: Ri
     if run["data"] == "starter":
         notes.append(verdict.STARTER_NOTE)
 
-    answering = always_answering(compiled)
+    answering = always_answering(compiled, risk)
     versus_answering = comparison([compiled], [answering], risk)
+    refusing = fmean(risk.earned("refused", result.question.answer, None) for result in compiled)
     sentence = verdict.verdict(
-        methods["compiled"], differences["chain"], risk.refuse / risk.unit, bool(run.get("caps")), versus_answering
+        methods["compiled"],
+        differences.get("chain"),
+        refusing / risk.unit,
+        bool(run.get("caps")),
+        versus_answering,
+        over_refusing(compiled, risk),
     )
-    return {
+    report: CompileReport = {
         "format": REPORT_FORMAT,
-        **run,
+        **run,  # type: ignore[typeddict-item]  # mypy wants even the optional fields beside **
         "split": {**run["split"], "test": len(compiled)},
         "calls": model.meter.paid.calls,
         "usage": spending(model),
         "methods": methods,
-        "refuse_everything": {"S": risk.refuse / risk.correct if risk.has_score else None, "payoff": risk.refuse},
+        "refuse_everything": {"S": refusing / risk.correct if risk.has_score else None, "payoff": refusing},
         "answer_everything": score(answering, risk, price_of(model.card)),
         "compiled_minus": differences,
         "gains": gains,
@@ -91,38 +106,54 @@ def held_out_report(run: RunFields, results: Results, program: Program, risk: Ri
         "labels": by_label(compiled, list(program.chain.task.labels)),
         "examples": _examples(compiled),
     }
+    if program.chain.task.labels:
+        report["routing"] = routing_report(compiled, risk)
+    return report
+
+
+def summary_html(report: CompileReport) -> str:
+    lines = [report["routing"]["summary"]] if "routing" in report else []
+    return rendered("summary.html", lines=[*lines, report["verdict"], *report["notes"]], table=main_table(report))
 
 
 def write_outputs(
     out: Path, program: Program, report: CompileReport, results: Results, risk: Risk
 ) -> tuple[list[Path], dict[str, bytes]]:
     """The four files, and the pictures that are in the page."""
-    caption = reasoning_caption(report["reasoning"])
+    caption = reasoning_caption(report["reasoning"]) * ("chain" in results)
     pictures = {
-        "S_by_method": plots.score_by_method({risk: report["methods"]}, caption),
+        "S_by_method": plots.score_by_method({risk: report["methods"]}, caption, headline(report["refuse_everything"])),
         "reliability": plots.reliability_curves(results, caption),
         "S_by_threshold": plots.score_by_threshold(results, risk, caption),
     }
-    title = f"demur: {report['model']} on {report['test_data'] or report['data']} at risk {report['risk']}"
+    routes = "routing" in report
+    sections = [Section([label_table(report), *routing_tables(report)], {})] if routes else []
+    sections.append(Section(page_tables(report), pictures))
+    first = first_screen(report, results["compiled"], risk) if routes else None
+    source = report["model"] if calls_a_model(program) else "a memory"
+    title = f"demur: {source} on {report['test_data'] or report['data']} at risk {report['risk']}"
     predictions = ([name, *result.as_row()] for name, found in results.items() for result in found)
     texts = {
         "program.json": as_json(program.dump_state()),
         "report.json": as_json(report),
         "predictions.csv": as_csv([["method", *PREDICTION_COLUMNS], *predictions]),
-        "report.html": page(title, report["verdict"], report["notes"], [Section(page_tables(report), pictures)]),
+        "report.html": page(title, report["verdict"], report["notes"], sections, first),
     }
     return write_together(out, texts), pictures
 
 
-def _questions_to_settle(results: Results, compiled: Score, versus_chain: Difference, risk: Risk) -> dict[str, int]:
+def _questions_to_settle(results: Results, versus_chain: Difference | None, risk: Risk) -> dict[str, int]:
     """For each open comparison that more questions like these would close, how many."""
     ours, (worst, best) = points(results["compiled"], risk), point_range(risk)
-    refusing, more = risk.refuse / risk.unit, {}
-    [first], [second] = where_both_ran([results["compiled"]], [results["chain"]])
-    if not verdict.direction(versus_chain) and first and len(results["chain"]) == len(ours):
+    more = {}
+    if versus_chain and not verdict.direction(versus_chain) and len(results["chain"]) == len(ours):
+        [first], [second] = where_both_ran([results["compiled"]], [results["chain"]])
         gaps = [a - b for a, b in zip(points(first, risk), points(second, risk), strict=True)]
-        more["the hand-written chain"] = rows_to_settle(gaps, worst - best, best - worst, 0, independent(first))
-    if compiled["interval"][0] <= refusing <= compiled["interval"][1]:
+        more["the hand-written chain"] = (
+            rows_to_settle(gaps, worst - best, best - worst, 0, independent(first)) if gaps else None
+        )
+    if not verdict.direction(gain := over_refusing(results["compiled"], risk)):
+        refusing = fmean(ours) - gain["mean"]
         more["refusing everything"] = rows_to_settle(ours, worst, best, refusing, independent(results["compiled"]))
     return {rival: rows for rival, rows in more.items() if rows}
 

@@ -34,13 +34,14 @@ def main_table(report: CompileReport) -> Table:
     caption = "'calibrated' is the cheapest calibrated chain, with no demonstrations. " * (
         "calibrated" in report["methods"]
     )
+    caption += "'memory' is the memory alone, with no model call. " * ("memory" in report["methods"])
     caption += "'uncapped' is the compiled program without its caps. " * ("uncapped" in report["methods"])
     caption += "'answer everything' gives all of the compiled program's guesses. " * ("answer_everything" in report)
     return Table(
-        f"{n} held-out questions at risk {report['risk']}",
+        f"{n:,} held-out questions at risk {report['risk']}",
         ["Method", measure, "95% interval", "Questions", "Right", "Wrong", "Refused", "Failed"],
         rows,
-        caption + reasoning_caption(report["reasoning"]),
+        caption + reasoning_caption(report["reasoning"]) * ("chain" in report["methods"]),
     )
 
 
@@ -57,7 +58,7 @@ def label_table(report: CompileReport) -> Table:
 
 
 def page_tables(report: CompileReport) -> list[Table]:
-    caption = reasoning_caption(report["reasoning"])
+    caption = reasoning_caption(report["reasoning"]) * ("chain" in report["methods"])
     methods = [([name], fields) for name, fields in report["methods"].items()]
     paired = Table(
         "The compiled program minus each other method",
@@ -76,8 +77,7 @@ def page_tables(report: CompileReport) -> list[Table]:
     )
     return [
         main_table(report),
-        paired,
-        *([label_table(report)] if report["labels"] else []),
+        *[paired] * bool(paired.rows),
         skills_table(["Method"], methods, caption),
         losses_table(["Method"], methods, caption),
         examples,

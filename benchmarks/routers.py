@@ -1,0 +1,167 @@
+"""demur's memory against its peers on routing, and on labels that it has never seen.
+
+Usage: routers.py peers TRAIN TEST | unseen TRAIN FULL_TRAIN TEST | tickets | knn
+The files have the columns `text` and `category`, as Banking77's do. `knn` calls the embedded model.
+"""
+
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import dspy
+import numpy as np
+import pandas
+from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import cross_val_predict
+from sklearn.pipeline import make_pipeline, make_union
+
+import demur
+from demur import Risk
+from demur.eval.reports.tables import span
+from demur.eval.scoring.answering import answering_fields
+from demur.eval.scoring.runner import Runner
+from demur.eval.scoring.score import headline, score
+from demur.models.connect import connect
+from demur.models.embedder import connect_embedder
+from demur.programs.baselines import NoRisk
+
+from harness import scratch
+
+EXAMPLES = Path(__file__).resolve().parent.parent / "examples"
+RISK, TICKET_RISK = Risk(1, -8), Risk(0, -10, -3)
+UNSEEN_LABELS, MARKED_ROWS, KNN_ROWS = 15, 100, 40
+
+Guesses = tuple[np.ndarray, np.ndarray]  # each row's label and a confidence
+_vectors: dict[str, np.ndarray] = {}
+
+
+def embed(texts: Sequence[str]) -> np.ndarray:
+    """The default embedder, reading each text once however many methods ask."""
+    if new := list(set(texts) - set(_vectors)):
+        _vectors.update(zip(new, connect_embedder()(new), strict=True))
+    return np.array([_vectors[text] for text in texts])
+
+
+def line(name: str, fields: dict, accuracy: float) -> None:
+    counts = " | ".join(str(fields[kind]) for kind in ("correct", "wrong", "refused"))
+    print(f"| {name} | {headline(fields):.3f} ({span(fields['interval'])}) | {accuracy:.3f} | {counts} |", flush=True)
+
+
+def with_best_threshold(
+    name: str, held_out: Guesses, tested: Guesses, train: pandas.DataFrame, test: pandas.DataFrame
+) -> None:
+    """A peer gets the threshold that earns most on its own cross-validated guesses."""
+    order = np.argsort(-held_out[1])
+    gains = np.cumsum(np.where(held_out[0] == train.category.to_numpy(), RISK.correct, RISK.wrong)[order])
+    right = tested[0] == test.category.to_numpy()
+    line(name, answering_fields(right, tested[1] >= held_out[1][order[gains.argmax()]], RISK), right.mean())
+
+
+def logistic(
+    features: Callable[[], object], train: pandas.DataFrame, test: pandas.DataFrame
+) -> tuple[Guesses, Guesses]:
+    model = make_pipeline(features(), LogisticRegression(C=30, max_iter=300))
+    held_out = cross_val_predict(model, train.text, train.category, method="predict_proba")
+    tested = model.fit(train.text, train.category).predict_proba(test.text)
+    return tuple((model.classes_[p.argmax(axis=1)], p.max(axis=1)) for p in (held_out, tested))
+
+
+def semantic_router(train: pandas.DataFrame, texts: Sequence[str]) -> Guesses:
+    from semantic_router import Route, SemanticRouter
+    from semantic_router.encoders import DenseEncoder
+
+    class Encoder(DenseEncoder):
+        def __call__(self, docs: list[str]) -> list[list[float]]:
+            return embed(docs).tolist()
+
+    routes = [Route(name=label, utterances=list(rows.text)) for label, rows in train.groupby("category")]
+    router = SemanticRouter(
+        Encoder(name="minilm", score_threshold=0), routes=routes, auto_sync="local", aggregation="sum"
+    )
+    choices = [router(vector=vector) for vector in embed(texts)]
+    return np.array([choice.name for choice in choices]), np.array([choice.similarity_score or 0 for choice in choices])
+
+
+def peers(paths: list[str]) -> None:
+    train, test = map(pandas.read_csv, paths)
+    fields = demur.compile(train, test_data=test, risk=RISK, memory_only=True, embedder=embed).report["methods"]
+    line("demur", fields["compiled"], fields["compiled"]["accuracy"])
+    if len(train) > 2000:  # the peers' cross-validation would take many minutes
+        return
+    grams = (
+        TfidfVectorizer(ngram_range=(1, 2), sublinear_tf=True),
+        TfidfVectorizer(analyzer="char_wb", ngram_range=(3, 5), sublinear_tf=True),
+    )
+    with_best_threshold("TF-IDF, logistic", *logistic(lambda: make_union(*grams), train, test), train, test)
+    folds, names, scores = (
+        train.groupby("category").cumcount().to_numpy() % 5,
+        np.empty(len(train), object),
+        np.zeros(len(train)),
+    )
+    for out in (folds == fold for fold in range(5)):
+        names[out], scores[out] = semantic_router(train[~out], list(train.text[out]))
+    with_best_threshold("semantic-router", (names, scores), semantic_router(train, list(test.text)), train, test)
+
+
+def unseen(paths: list[str]) -> None:
+    """The marked rows are of the held-out labels, or of only some of them, as when new kinds keep arriving."""
+    train, full, test = map(pandas.read_csv, paths)
+    rows = []
+    for seed in range(5):
+        gone = np.random.default_rng(seed).permutation(sorted(set(train.category)))[:UNSEEN_LABELS]
+        known, is_new = train[~train.category.isin(gone)], test.category.isin(gone)
+        for name, kinds in (("none marked", gone[:0]), ("marked", gone), ("five kinds marked", gone[:5])):
+            marked = full[full.category.isin(kinds)].sample(MARKED_ROWS * bool(len(kinds)), random_state=seed)
+            data = pandas.concat([known, marked.assign(category="other")])
+            options = {"refuse_labels": ["other"] * bool(len(kinds)), "memory_only": True, "embedder": embed}
+            program = demur.compile(data, test_data=test[~is_new], test_rows=4, risk=RISK, **options).program
+            answered = program.decide(test[["text"]]).action == "answer"
+            rows.append((name, answered[is_new].mean(), answered[~is_new].mean()))
+    print(
+        pandas.DataFrame(rows, columns=["", "unseen answered", "known answered"])
+        .groupby("")
+        .agg(["mean", "min", "max"])
+    )
+
+
+def tickets(_: list[str]) -> None:
+    for seed in range(5):
+        options = {"labels": EXAMPLES / "ticket_labels.csv", "memory_only": True, "embedder": embed, "seed": seed}
+        fields = demur.compile(EXAMPLES / "tickets.csv", risk=TICKET_RISK, **options).report["methods"]["compiled"]
+        line(f"seed {seed}", fields, fields["accuracy"])
+
+
+def knn(_: list[str]) -> None:
+    """`KNNFewShot` has no confidence, so it answers everything. It gets the memory's rows, and the first test rows."""
+    table = pandas.read_csv(EXAMPLES / "tickets.csv").set_index("id")
+    options = {"labels": EXAMPLES / "ticket_labels.csv", "memory_only": True, "embedder": embed}
+    chain = demur.compile(EXAMPLES / "tickets.csv", risk=TICKET_RISK, **options).program.chain
+    labels, runner = tuple(chain.task.labels), Runner(connect())
+    known = table.loc[list(filter(None, chain.answer.index.ids))].itertuples()
+    trainset = [dspy.Example(question=row.text, answer=row.label).with_inputs("question") for row in known]
+    method = NoRisk(replace(chain.task, instructions="Route each support ticket to the team that should handle it."))
+
+    class Routes(dspy.Module):
+        def __init__(self) -> None:
+            self.method = method
+
+        def forward(self, question: str) -> dspy.Prediction:
+            return self.method(question=question, risk=TICKET_RISK)
+
+    tuned = dspy.KNNFewShot(4, trainset, dspy.Embedder(embed, caching=False), max_bootstrapped_demos=0).compile(
+        Routes()
+    )
+    tested = table.loc[pandas.read_csv("compiled/predictions.csv").id[:KNN_ROWS]].itertuples()
+    questions = [demur.Question(row.text, labels, row.label) for row in tested]
+    for name, module in (("demur", chain), ("KNNFewShot", lambda question, **_: tuned(question=question))):
+        fields = score(runner.run(module, questions, TICKET_RISK), TICKET_RISK)
+        line(name, fields, fields["accuracy"])
+
+
+if __name__ == "__main__":
+    files = [str(Path(path).resolve()) for path in sys.argv[2:]]
+    job = {job.__name__: job for job in (peers, unseen, tickets, knn)}[sys.argv[1]]
+    with scratch(keep_cache=True):
+        job(files)

@@ -1,0 +1,82 @@
+"""Read --payoffs and --refuse-label, and check them against the task's labels."""
+
+import math
+import os
+import re
+import warnings
+from collections.abc import Iterator, Sequence
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any
+
+from demur.data.answers import label_key
+from demur.data.columns import NamedColumns
+from demur.data.sources import read_source
+from demur.data.tables import as_text, read_file
+from demur.errors import InputError
+from demur.payoffs import ANY, Cell, LabelRisk
+from demur.question import Task
+from demur.risk import Risk
+
+_COLUMNS = tuple(("", (name,)) for name in ("label", "action", "payoff"))
+
+
+def by_label(
+    risk: Risk, task: Task, payoffs: Any = None, refuse_labels: Sequence[str] = (), encoding: str = "utf-8-sig"
+) -> Risk:
+    """The risk with that table and those labels. Whichever of the two is not given stays as the risk has it."""
+    if payoffs is None and not refuse_labels:
+        return risk
+    if not task.labels:
+        raise InputError("--payoffs and --refuse-label need data with a fixed set of labels.")
+    names = {label_key(label): label for label in task.labels}
+    given = [refuse_labels] if isinstance(refuse_labels, str) else refuse_labels
+    refused = tuple(dict.fromkeys(_label(as_text(label), names, "--refuse-label") for label in given))
+    if len(refused) == len(names):
+        raise InputError("--refuse-label names every label, which leaves nothing to answer.")
+    table = getattr(risk, "table", ()) if payoffs is None else tuple(_cells(payoffs, names, encoding))
+    refused = refused or getattr(risk, "refuse_labels", ())
+    return LabelRisk(risk.correct, risk.wrong, risk.refuse, tuple(task.labels), table, refused)
+
+
+def _cells(payoffs: Any, names: dict[str, str], encoding: str) -> Iterator[Cell]:
+    layout, is_file = NamedColumns(wanted=_COLUMNS, encoding=encoding), isinstance(payoffs, str | os.PathLike)
+    table: dict[tuple[str, str | None], float] = {}
+    for place, cells in read_file(Path(payoffs), layout) if is_file else read_source(payoffs, layout)[0]:
+        label, action, payoff = (as_text(cells[name]) for name in layout.find(tuple(cells), place))
+        refuses = label_key(action) == "refuse"
+        if refuses and "refuse" in names:
+            raise InputError(f"{place}: The action 'refuse' could mean your label of that name. Rename the label.")
+        cell = (
+            label if label == ANY else _label(label, names, place),
+            None if refuses else action if action == ANY else _label(action, names, place, "refuse"),
+        )
+        if table.setdefault(cell, amount := _amount(payoff, place)) != amount:
+            raise InputError(f"{place}: An earlier row gives {label}, {action} another payoff.")
+    if not table:
+        raise InputError("--payoffs holds no rows.")
+    for truth, given in table:
+        if truth == ANY and given not in (ANY, None) and (str(given), given) not in table:
+            warnings.warn(
+                f"The row *, {given} also prices a right {given}. To exempt that, add {given}, {given}.", stacklevel=2
+            )
+    return ((*cell, amount) for cell, amount in table.items())
+
+
+def _label(text: str, names: dict[str, str], place: str, *others: str) -> str:
+    if (key := label_key(text)) not in names:
+        nearest = get_close_matches(key, [*names, *others], 1, cutoff=0)[0]
+        raise InputError(f"{place}: There is no label {text!r}. The nearest is {names.get(nearest, nearest)!r}.")
+    return names[key]
+
+
+def _amount(text: str, place: str) -> float:
+    if re.search(r"\d,\d{3}\b", text):
+        raise InputError(f"{place}: The comma in {text} could mark thousands or decimals. Write it without one.")
+    try:
+        amount = float(text.lstrip("'").replace("−", "-").replace(",", "."))
+    except ValueError:
+        amount = math.nan
+    if not math.isfinite(amount):
+        raise InputError(f"{place}: The payoff must be a plain number, such as -40; got {text!r}.")
+    return amount
