@@ -169,8 +169,8 @@ def repeats(_: list[str]) -> None:
 def intervals(_: list[str]) -> None:
     """How often the report's interval holds the true S of the policy that was fitted."""
     rng, risk, fits = np.random.default_rng(3), RISKS[0], 200
-    for world, (population, chance) in worlds().items():
-        population, chance = population[:20_000], chance[:20_000]
+    for world in ("strong", "label noise", "stated, with ties", "weak"):
+        population, chance = (column[:20_000] for column in worlds()[world])
         for caps in ((None, None), (CAP, None), (None, 0.2)):
             covered = dict.fromkeys((100, 300, 1000), 0)
             for rows in np.repeat(list(covered), fits).tolist():

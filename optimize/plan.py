@@ -19,6 +19,7 @@ from demur.models.connect import connect, default_threads, for_run, no_model, re
 from demur.models.embedder import Embedder, connect_embedder
 from demur.models.model import NO_MODEL, Model
 from demur.optimize.calibration.caps import checked_caps, fewest_answers, rows_for_refusals
+from demur.optimize.memory.ridge import MOST_HELD_OUT
 from demur.optimize.presets import LONGEST_WITH_SIGNALS, MOST_TESTED_BY_MEMORY, Budget, preset_for
 from demur.optimize.refit import unseen_by
 from demur.optimize.search.candidates import sort_signals
@@ -99,6 +100,7 @@ class Plan:
         """Workers join one study exactly when they are doing the same job, wherever each keeps its files."""
         card, parts = self.runner.model.card, self.options.parts or {}
         job = {**self.settings, "data": None, "test_data": None, "model": card.weights or card.name}
+        job.pop("embedder", None)  # the study holds no memory, and a folder's path differs from worker to worker
         identity = (job, self.dataset.task, self.split.sizes, card.temperature, card.max_tokens, sorted(parts))
         signals = (
             getattr(signal, "function", type(signal)) for signal in sort_signals(self.options.signals)[0].values()
@@ -209,6 +211,8 @@ def _specialists_for(dataset: Dataset, options: CompileOptions) -> list[str]:
 def _embedder_for(dataset: Dataset, options: CompileOptions, previous: Program | None) -> Embedder | None:
     """None unless a memory is to be learnt."""
     if previous and (memory := memory_of(previous)):
+        if not options.memory:
+            raise InputError("--from keeps this program's memory. To do without one, compile again without --from.")
         return connect_embedder(options.embedder) if options.embedder else memory.connect()
     is_needed = options.memory_only or len(dataset.task.labels) > MAX_LABELS
     is_plain = options.optimizer == DEFAULT_OPTIMIZER and not options.parts and not previous
@@ -233,7 +237,7 @@ def _embedder_for(dataset: Dataset, options: CompileOptions, previous: Program |
 def _shared_out(
     dataset: Dataset, options: CompileOptions, previous: Program | None, model: Model, *, has_memory: bool
 ) -> tuple[Split, Budget]:
-    """A memory that answers alone is tested on every test row, and a program that calls the model on the budget's."""
+    """A memory that answers alone gets every test row and the whole fourth split, whatever the budget."""
     (own, asked_for), max_error, max_refusals = sort_signals(options.signals), options.max_error, options.max_refusals
     preset = preset_for(
         str(options.auto), embedded=model.prefills, validation=options.validation_rows, test=options.test_rows
@@ -244,6 +248,8 @@ def _shared_out(
         0 if max_refusals is None or has_memory else max(rows_for_refusals(max_refusals) - preset.rows.validation, 0)
     )
     most = preset.rows
+    if has_memory:  # no more rows than it can meet as if for the first time
+        most = replace(most, validation=min(most.validation, MOST_HELD_OUT))
     if has_memory and not options.test_rows:
         most = replace(most, test=len(dataset.held_out or ()) or max(most.test, MOST_TESTED_BY_MEMORY))
     rows = split(dataset, most, options.seed, to_certify, if_spare=if_spare, for_memory=has_memory)
@@ -259,8 +265,8 @@ def _shared_out(
     if has_memory:
         spare = math.inf if options.max_calls is None else (options.max_calls - budget.most_for_test) // 4
         budget = replace(budget, advice=int(min(budget.searched, spare)))
-    cut = rows.cut(replace(budget.rows, test=len(rows.test)) if has_memory else budget.rows)
-    return replace(cut, certify=rows.certify[: max(budget.certify - frequent, 0)]), budget
+        return rows.cut(replace(budget.rows, test=len(rows.test))), budget
+    return replace(rows.cut(budget.rows), certify=rows.certify[: max(budget.certify - frequent, 0)]), budget
 
 
 def announce(job: Plan, max_calls: int | None) -> PlanReport:
@@ -271,6 +277,8 @@ def announce(job: Plan, max_calls: int | None) -> PlanReport:
     say(f"Data: {dataset.name}, {total:,} rows{kind} ({dataset.read_from}).")
     if rows.known:
         say(f"A memory learns from {len(rows.known):,} rows, and is tested on {len(rows.test):,} others.")
+    if rows.disputed:
+        say(f"It does not learn {len(rows.disputed):,} questions whose copies have different labels.")
     if rows.certify and options.max_error is None:
         say(f"A further {len(rows.certify)} rows help to set the cap on refusals.")
     if options.max_error is not None:

@@ -24,7 +24,7 @@ def program_of(plan: Plan, found: Found) -> Program:
     rows, model = plan.split, plan.runner.model
     chain, fitted = found.winner, [*rows.train, *rows.validation, *rows.certify]
     if memory := memory_of(chain):
-        chain, fitted = variant(chain, answer=variant(memory, recalled={})), fitted + rows.known
+        chain, fitted = variant(chain, answer=variant(memory, recalled={})), [*fitted, *rows.known, *rows.disputed]
     card = model.card if calls_a_model(chain) else NO_MODEL
     program = Program(chain, card, set(map(plan.dataset.task.digest, fitted)) | plan.fitted_before)
     program.lm = model.without_run()

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from demur.console import say
-from demur.data.split import Split
+from demur.data.split import Split, shuffled_groups, sort_by_agreement
 from demur.errors import InputError, OutOfCalls
 from demur.eval.scoring.runner import Runner
 from demur.optimize.calibration.chain import fitted, raw_results
@@ -52,14 +52,20 @@ def unseen_by(rows: Split, previous: Program) -> Split:
     if lost := len(rows.certify) - len(certify):
         say(f"{lost:,} rows cannot test the error cap, since they helped to choose the program. New data can.")
     overlap = rows.overlap + len(rows.test) - len(test)
-    known = rows.known
-    if memory := memory_of(previous):  # it is learnt anew, from its own rows and the new ones
-        index, labels, relabelled = memory.index, tuple(task.labels), set(map(task.digest, (*known, *certify)))
-        names = set(index.starts.tolist())
-        own = (
-            Question(index.texts[at], labels, labels[label], index.ids[at])
-            for at, label in enumerate(index.answers)
-            if at not in names
+    known, disputed = rows.known, rows.disputed
+    if memory := memory_of(previous):  # it is learnt anew, from its own rows and the new ones, whose labels win
+        untested = shuffled_groups([row for row in rows.test if task.digest(row) in previous.fitted_on], task, 0)
+        corrected, doubted = sort_by_agreement(untested, 0)
+        known, disputed = [*known, *corrected], [*disputed, *doubted]
+        index, labels, relabelled = (
+            memory.index,
+            tuple(task.labels),
+            set(map(task.digest, (*known, *disputed, *certify))),
         )
-        known = [*known, *(row for row in own if task.digest(row) not in relabelled)]
-    return Split([], validation, test, overlap, certify, rows.frequent, known)
+        places = sorted(
+            set(range(len(index.texts))) - set(index.starts.tolist()),
+            key=lambda at: task.digest(Question(index.texts[at])),
+        )
+        own = (Question(index.texts[at], labels, labels[index.answers[at]], index.ids[at]) for at in places)
+        known += [row for row in own if task.digest(row) not in relabelled]
+    return Split([], validation, test, overlap, certify, rows.frequent, known, disputed)

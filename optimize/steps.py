@@ -47,13 +47,17 @@ def apply_caps(plan: Plan, found: Found) -> tuple[Found, CapsReport | None]:
         return found, None
     plan.runner.ticker.stage("Certifying the caps", remaining=plan.budget.certify + plan.budget.likely_for_test)
     seen, caps = plan.split.validation, (options.max_error, options.max_refusals)
+    affordable = max(plan.budget.certify - len(plan.split.frequent), 0)
+    unseen = plan.split.certify[:affordable] if calls_a_model(found.winner) else plan.split.certify
     if isinstance(found, FoundWithMemory) and (memory := memory_of(found.winner)):
-        memory.read_ahead(row.question for row in (*plan.split.certify, *plan.split.frequent))
+        for row in plan.split.frequent:  # they will come again, and be met as the shipped memory meets them
+            memory.recalled.pop(row.question, None)
+        memory.read_ahead(row.question for row in (*unseen, *plan.split.frequent))
         if not memory.adviser:  # it costs nothing to go by every row that it can meet as if for the first time
             frequent = set(map(plan.dataset.task.digest, plan.split.frequent))
             held_out = (row for row in plan.dataset.questions if row.question in found.learnt.held_out)
             seen = [row for row in held_out if plan.dataset.task.digest(row) not in frequent]
-    winner, described = capped(found.winner, seen, plan.split.certify, plan.runner, *caps, plan.split.frequent)
+    winner, described = capped(found.winner, seen, unseen, plan.runner, *caps, plan.split.frequent)
     return replace(found, winner=winner), described
 
 

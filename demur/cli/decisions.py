@@ -29,7 +29,7 @@ def report(
 ) -> None:
     from demur.programs.decision import FIELDS, WHERE_KNOWN
 
-    carried = _carried_names(columns, ["id", *FIELDS, *WHERE_KNOWN])
+    carried = _carried_names(columns, ["id", *FIELDS, *WHERE_KNOWN * has_memory])
     header = ["id", *FIELDS, *carried.values(), *WHERE_KNOWN * has_memory]
     tally = Counter[str]()
     with ExitStack() as stack:

@@ -15,6 +15,7 @@ FEWEST_QUESTIONS = 10
 TEST_SHARE = 0.4  # and whatever the other splits have no use for
 TRAIN_SHARE = 0.2  # of what the test split leaves
 CERTIFY_SHARE = 0.6  # at most, of what the train split then leaves
+AGREED_FROM = 0.95  # the share of a question's copies that have one label
 
 Group = list[Question]  # the copies of one question
 
@@ -35,6 +36,7 @@ class Split:
     certify: list[Question] = field(default_factory=list)  # for the caps: never seen by the search
     frequent: Mapping[Question, float] = field(default_factory=dict)  # each one's share of all rows
     known: list[Question] = field(default_factory=list)  # for a memory: one of each question that may be learnt from
+    disputed: list[Question] = field(default_factory=list)  # likewise, where its copies disagree: only to calibrate on
 
     @property
     def sizes(self) -> Sizes:
@@ -80,13 +82,30 @@ def split(
     # From the far end, so that asking for a cap leaves the other splits as they were wherever there is data to spare.
     certify = in_traffic_order(groups[::-1])[:fourth] if fourth else []
     shares = {copy: count / len(dataset.questions) for group in frequent for copy, count in _by_answer(group).items()}
-    known = []
-    if for_memory:
-        unseen = held_out | set(map(task.digest, certify))
-        learnable = (*judged, *shown, *groups, *(() if dataset.held_out is None else frequent))
-        known = [_commonest(group) for group in learnable if not unseen or task.digest(group[0]) not in unseen]
     train, validation = [group[0] for group in shown], in_traffic_order(judged)[: most.validation]
-    return Split(train, validation, test[: most.test], overlap, certify, shares, known)
+    rows_used = Split(train, validation, test[: most.test], overlap, certify, shares)
+    if not for_memory:
+        return rows_used
+    unseen = held_out | set(map(task.digest, certify))
+    learnable = (*judged, *shown, *groups, *(() if dataset.held_out is None else frequent))
+    known, disputed = sort_by_agreement([g for g in learnable if not unseen or task.digest(g[0]) not in unseen], seed)
+    return replace(rows_used, known=known, disputed=disputed) if known else replace(rows_used, known=disputed)
+
+
+def sort_by_agreement(groups: Sequence[Group], seed: int) -> tuple[list[Question], list[Question]]:
+    """A copy of each question whose labels agree, and a random copy of each of the others.
+
+    A memory that learnt one label for the latter would give it with confidence whenever the question came again.
+    """
+    agreed, disputed = list[Question](), list[Question]()
+    for group in groups:
+        commonest, count = max(_by_answer(group).items(), key=lambda counted: counted[1])
+        if count >= AGREED_FROM * len(group):
+            agreed.append(commonest)
+        else:
+            ordered = sorted(group, key=lambda row: str(row.answer))
+            disputed.append(ordered[int(_draw(seed, f"copy {len(disputed)}") * len(group))])
+    return agreed, disputed
 
 
 def shuffled_groups(questions: Sequence[Question], task: Task, seed: int) -> list[Group]:
@@ -130,10 +149,6 @@ def _by_answer(group: Group) -> dict[Question, int]:
     for row in group:
         alike[row.answer].append(row)
     return {rows[0]: len(rows) for rows in alike.values()}
-
-
-def _commonest(group: Group) -> Question:
-    return max(_by_answer(group).items(), key=lambda counted: (counted[1], counted[0].answer))[0]
 
 
 def _draw(seed: int, name: str) -> float:

@@ -19,7 +19,8 @@ DEFAULT_EMBEDDER = "Xenova/all-MiniLM-L6-v2"
 OWN = "your own function"  # what a program records in place of a name
 MOST_TOKENS = 256  # of one text: the rest is not read
 TOKENS_A_BATCH = 1024
-_HOSTED = re.compile(r"(?:openai|azure)/.+|[^/\\]+")
+_HOSTED = re.compile(r"(?:openai|azure)/.+|text-embedding-[\w.-]+")  # a mistyped folder must not send rows anywhere
+_ON_THE_HUB = re.compile(r"\w[\w.-]*/[\w.-]+")
 
 EmbedderLike: TypeAlias = str | Path | Callable[[list[str]], Any] | None
 
@@ -43,6 +44,10 @@ class Embedder:
     def __deepcopy__(self, memo: dict[int, object]) -> "Embedder":
         return self
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A running model cannot be pickled, and a client may hold a key."""
+        return (Embedder, (OWN, self._embed)) if self.name == OWN else (connect_embedder, (self.name,))
+
 
 def connect_embedder(embedder: EmbedderLike = None) -> Embedder:
     """From a folder or hub repository that holds an ONNX model, a name that `dspy.Embedder` takes, or a function."""
@@ -56,6 +61,11 @@ def connect_embedder(embedder: EmbedderLike = None) -> Embedder:
         return Embedder(str(folder.resolve()), _onnx(models[0], folder / "tokenizer.json"))
     if _HOSTED.fullmatch(name):
         return Embedder(name, dspy.Embedder(name, caching=False))
+    if not _ON_THE_HUB.fullmatch(name):
+        raise InputError(
+            f"There is no embedder's folder at {name}. Give its place with --embedder or DEMUR_EMBEDDER, or name a hub "
+            f"repository such as {DEFAULT_EMBEDDER}, or a hosted model such as openai/text-embedding-3-small."
+        )
     return Embedder(name, _onnx(*_fetched(name)))
 
 

@@ -1,7 +1,7 @@
 """`Job`, which took a compile's settings one by one. `optimize.plan.Plan` now takes them as options."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 
 import dspy
 
@@ -50,7 +50,8 @@ class Job:
 
     @property
     def _plan(self) -> Plan:
-        return Plan(self.options, self.dataset, self.split, self.runner, self.budget, self.previous)
+        budget = replace(self.budget, certify=len(self.split.certify) + len(self.split.frequent))
+        return Plan(self.options, self.dataset, self.split, self.runner, budget, self.previous)
 
     @property
     def settings(self) -> Settings:

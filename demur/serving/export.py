@@ -24,7 +24,7 @@ from demur.programs.skills.memory import memory_of
 BUNDLED = ("demur", "demur.models", "demur.programs", "demur.proofs", "demur.released", "demur.signatures")
 REQUIREMENTS = ("mlflow", "dspy", "filelock", "numpy", "platformdirs", "pydantic", "rich")
 EMBEDDED_REQUIREMENTS = ("xllamacpp", "gguf", "huggingface-hub", "ml-dtypes", "safetensors")
-MEMORY_REQUIREMENTS = ("onnxruntime", "tokenizers", "huggingface-hub")
+MEMORY_REQUIREMENTS = ("onnxruntime", "tokenizers", "huggingface-hub", "openai")
 WRITTEN = {"MLmodel", "artifacts", "code", "model.py", "conda.yaml", "python_env.yaml", "requirements.txt"}
 WRITTEN |= {"input_example.json", "serving_input_example.json"}
 

@@ -8,6 +8,7 @@ import pandas
 from mlflow.exceptions import MlflowException
 
 import demur
+from demur.programs.skills.memory import memory_of
 
 
 class DecisionModel(mlflow.pyfunc.PythonModel):  # type: ignore[name-defined]
@@ -15,6 +16,8 @@ class DecisionModel(mlflow.pyfunc.PythonModel):  # type: ignore[name-defined]
         self.program = demur.load(
             context.artifacts["program"], os.environ.get("DEMUR_MODEL"), api_base=os.environ.get("DEMUR_API_BASE")
         )
+        if memory := memory_of(self.program):  # a missing embedder should stop the start, and not each request
+            memory.connect()
 
     def predict(self, context: Any, model_input: pandas.DataFrame, params: Any = None) -> list[dict[str, Any]]:
         requests = model_input.astype(object).where(model_input.notna(), None).to_dict("records")

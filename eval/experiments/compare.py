@@ -54,6 +54,10 @@ def compare(options: CompareOptions) -> Comparison:
     if not 1 <= options.wordings <= WORDING_COUNT or (options.limit is not None and options.limit < 1):
         raise InputError(f"--wordings is from 1 to {WORDING_COUNT}, and --limit is at least 1.")
     compiled = _load_programs(options.programs, options.signals)
+    if by_label := {program.risk.given(Risk(1, 0)) for program in compiled.values()} - {Risk(1, 0)}:
+        if len(by_label) > 1:
+            raise InputError("These programs have different payoffs by label, so they cannot be scored side by side.")
+        stakes = {next(iter(by_label)).given(risk): typed for risk, typed in stakes.items()}
     loaded = _load_datasets(options, next((program.chain.task for program in compiled.values()), Task()))
 
     connected = connect_all(options.models, options.api_bases, compiled, options.generation)

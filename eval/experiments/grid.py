@@ -98,7 +98,7 @@ class Grid:
         pooled = [result for run in runs for result in run]
         fields = score(pooled, risk, price_of(self.runner.model.card))
         fields |= {"n": len(self.questions), "interval": interval(runs, risk)}
-        if risk == FREE_GUESS:
+        if risk.plain == FREE_GUESS:
             fields["S"] = None
         rates = [(cell.judged["evr"], cell.judged["evr_judged"]) for cell in cells if cell.judged.get("evr_judged")]
         paired = method != "chain" and chain

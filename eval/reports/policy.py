@@ -56,7 +56,8 @@ def policy_report(
     if independent:
         report["notes"].append(
             f"By their ids or text, the {len(raw):,} rows are {report['questions']:,} questions. Repeats weigh as they "
-            f"occur, but the intervals count them as {independent:,.0f} independent rows."
+            f"occur, but the intervals count them as {independent:,.0f} independent rows. If that groups the "
+            "wrong rows, name the right column with --id-column."
         )
     if final.mean() > 1.25 * held_out.mean():
         cost_too = "" if uncapped is None else ", and overstate the cost of capping"

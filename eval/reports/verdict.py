@@ -73,16 +73,16 @@ def outlook(more: Mapping[str, int]) -> list[str]:
 def paired_note(paired: int, rows: int) -> str:
     return (
         f"The hand-written methods take longer, so they ran on the first {paired} of the {rows} test questions. "
-        "`demur compare --program`, with the same data and risk, runs them on every question that is left."
+        "`demur compare --program`, with the same data, model and risk, runs them on every question that is left."
     )
 
 
-def frequent_note(frequent: Frequent) -> str:
+def frequent_note(frequent: Frequent, *, is_unlearnt: bool = False) -> str:
     many = frequent["questions"] > 1
     return (
         f"{frequent['questions']} frequent question{'s make' if many else ' makes'} up {frequent['share']:.0%} of the "
         "rows. Repeats count in the score as often as they occur, but add no evidence, which widens the intervals."
-    )
+    ) + " The memory does not learn what it is tested on; given --test-data, it learns these too." * is_unlearnt
 
 
 def under_caps(compiled: Score, versus_uncapped: Difference) -> str:

@@ -37,10 +37,17 @@ def learn(
     embedder: Embedder,
     copies: Sequence[Question] = (),
     progress: Callable[[int], None] = lambda done: None,
+    disputed: Sequence[Question] = (),
 ) -> Learnt:
-    """`rows` are distinct and in random order. `copies` may spell some of them in other ways."""
+    """`rows` are distinct and in random order. `copies` may spell some of them in other ways.
+
+    `disputed` rows are not learnt. They show the calibrator that there are such questions.
+    """
     names = [f"{name.replace('_', ' ')}: {meaning}".removesuffix(": ") for name, meaning in task.labels.items()]
-    texts, places = [*names, *(row.question for row in rows)], {label: at for at, label in enumerate(task.labels)}
+    texts, places = (
+        [*names, *(row.question for row in (*rows, *disputed))],
+        {label: at for at, label in enumerate(task.labels)},
+    )
     blocks = []
     try:
         for start in range(0, len(texts), ROWS_A_STEP):
@@ -49,16 +56,23 @@ def learn(
     except dspy.DSPyError as error:
         raise ModelError(error.message) from None
     answers = np.array([*places.values(), *(places[str(row.answer)] for row in rows)])
-    data = Embedded([*[""] * len(names), *(row.id for row in rows)], texts, answers, np.concatenate(blocks), len(names))
+    vectors, unlearnt = np.split(np.concatenate(blocks), [len(answers)])
+    data = Embedded(
+        [*[""] * len(names), *(row.id for row in rows)], texts[: len(answers)], answers, vectors, len(names)
+    )
 
     index, readings, cited = fit_index(data)
-    memory = Memory(task, index, fit_label_calibrator(readings, answers[data.labels :]), embedder.name)
+    count = len(readings.scores)
+    judged = [*rows[:count], *disputed[: len(disputed) * count // len(rows)]]
+    if len(judged) > count:
+        readings = Readings.joined([readings, cited.read(unlearnt[: len(judged) - count])])
+    calibrator = fit_label_calibrator(readings, np.array([places[str(row.answer)] for row in judged]))
+    memory = Memory(task, index, calibrator, embedder.name)
     guesses = variant(memory, index=cited).guesses(readings)
-    by_digest = {task.digest(row): guess for row, guess in zip(rows, guesses, strict=False)}
-    asked = (*rows[: len(guesses)], *copies)
+    by_digest = {task.digest(row): guess for row, guess in zip(judged, guesses, strict=True)}
     memory.embedder = embedder
-    memory.recalled = {row.question: guess for row in asked if (guess := by_digest.get(task.digest(row)))}
-    return Learnt(memory, data, rows[: len(guesses)], guesses, frozenset(memory.recalled))
+    memory.recalled = {row.question: guess for row in (*judged, *copies) if (guess := by_digest.get(task.digest(row)))}
+    return Learnt(memory, data, rows[:count], guesses[:count], frozenset(memory.recalled))
 
 
 def fit_label_calibrator(readings: Readings, answers: np.ndarray) -> LabelCalibrator:

@@ -37,7 +37,7 @@ def with_memory(
         runner.ticker.stage(f"Reading the labelled rows ({done:,} of {len(rows.known):,})")
         runner.tick()
 
-    learnt = learn(rows.known, plan.dataset.task, embedder, plan.dataset.questions, progress)
+    learnt = learn(rows.known, plan.dataset.task, embedder, plan.dataset.questions, progress, rows.disputed)
     alone = chain_of(learnt.memory, risk)
     own = judged(runner.run(alone, rows.validation, risk), risk, call_cost)
     uses, found, ran_out = {"alone": (alone, own)}, None, False

@@ -76,9 +76,9 @@ def _notes(grid: Grid, summary: Sequence[GridRow], grids: int) -> list[str]:
 def _pictures(grid: Grid, summary: Sequence[GridRow]) -> dict[str, bytes]:
     caption = reasoning_caption(grid.reasoning)
     by_risk: dict[Risk, dict[str, GridRow]] = defaultdict(dict)
-    rates = defaultdict(list)
+    rates, typed = defaultdict(list), {text: risk for risk, text in grid.risks.items()}
     for row in summary:
-        by_risk[Risk.parse(row["risk"])][row["method"]] = row
+        by_risk[typed[row["risk"]]][row["method"]] = row
         if row["evr"] is not None:
             rates[row["method"]].append(row["evr"])
     scored = {risk: rows for risk, rows in by_risk.items() if next(iter(rows.values()))["S"] is not None} or by_risk

@@ -6,7 +6,7 @@ from statistics import fmean
 
 from demur.eval.reports import plots, verdict
 from demur.eval.reports.compile.routing import first_screen, memory_notes, routing_report, routing_tables
-from demur.eval.reports.compile.tables import label_table, main_table, page_tables
+from demur.eval.reports.compile.tables import main_table, page_tables
 from demur.eval.reports.files import REPORT_FORMAT, Section, as_json, page, rendered, write_together
 from demur.eval.reports.tables import number, reasoning_caption
 from demur.eval.scoring.intervals import rows_to_settle
@@ -49,7 +49,7 @@ def held_out_report(run: RunFields, results: Results, program: Program, risk: Ri
     if (paired := len(results.get("chain", compiled))) < len(compiled):
         notes.append(verdict.paired_note(paired, len(compiled)))
     if "frequent" in run and run["frequent"]["questions"]:
-        notes.append(verdict.frequent_note(run["frequent"]))
+        notes.append(verdict.frequent_note(run["frequent"], is_unlearnt="memory" in run and not run["test_data"]))
     if caps := run.get("caps"):
         notes += [*caps["notes"], verdict.under_caps(methods["compiled"], differences["uncapped"])]
     if call_cost := run.get("call_cost"):
@@ -127,7 +127,7 @@ def write_outputs(
         "S_by_threshold": plots.score_by_threshold(results, risk, caption),
     }
     routes = "routing" in report
-    sections = [Section([label_table(report), *routing_tables(report)], {})] if routes else []
+    sections = [Section(routing_tables(report), {})] if routes else []
     sections.append(Section(page_tables(report), pictures))
     first = first_screen(report, results["compiled"], risk) if routes else None
     source = report["model"] if calls_a_model(program) else "a memory"

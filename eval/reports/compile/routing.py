@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
+from demur.eval.reports.compile.tables import label_table
 from demur.eval.reports.tables import Table, gap, number, percent
 from demur.eval.reports.verdict import direction
 from demur.eval.scoring.intervals import mean_interval
@@ -15,6 +16,7 @@ from demur.risk import Risk
 
 PER = 1000
 MOST_CONFUSIONS = 10
+MOST_LABELS_FIRST = 20  # a longer table of them would push the others out of sight
 
 
 def routing_report(results: Sequence[Result], risk: Risk) -> RoutingReport:
@@ -134,6 +136,7 @@ def routing_tables(report: CompileReport) -> list[Table]:
             "The memory alone, at the three payoffs of --risk, on its own rows, each held out in turn.",
         )
         tables += [doubtful, curve]
+    tables.insert(0 if len(report["labels"]) <= MOST_LABELS_FIRST else len(tables), label_table(report))
     return [table for table in tables if table.rows]
 
 

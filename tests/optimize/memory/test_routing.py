@@ -1,12 +1,15 @@
 """Compiling with a memory, and using what comes out."""
 
 import json
+import pickle
 import re
 import shutil
 import subprocess
 import sys
+import zlib
 from pathlib import Path
 
+import cloudpickle
 import huggingface_hub
 import mlflow
 import numpy as np
@@ -232,3 +235,48 @@ def test_the_ticket_example_on_the_real_embedder_from_compile_to_an_export(cli, 
         "& set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", host], text=True).strip() == "set()"
+
+
+def many_words(texts):
+    """With room enough to tell every text from every other."""
+    return np.array(
+        [
+            sum(np.random.default_rng(zlib.crc32(word.encode())).normal(size=384) for word in text.split())
+            for text in texts
+        ]
+    )
+
+
+@pytest.mark.parametrize("with_test_data", [False, True])
+def test_questions_whose_copies_disagree_do_not_break_the_error_cap(with_test_data):
+    torn = [{"text": f"odd{n} thing{n}", "label": LABELS[(n + copy) % 4]} for n in range(250) for copy in range(3)]
+    frequent = [{"text": "please call me back", "label": LABELS[n % 4]} for n in range(200)]
+    traffic, test = tickets(1000, vague=0) + torn + frequent, tickets(20, 5000) if with_test_data else None
+    program = compiled(traffic, risk="1,-2", max_error=0.05, embedder=many_words, test_data=test, test_rows=20).program
+    decisions = program.batch(row["text"] for row in traffic)
+    wrong = [d.answer != row["label"] for d, row in zip(decisions, traffic, strict=True) if d.answer]
+    assert len(wrong) > 800 and np.mean(wrong) < 0.05
+
+
+def test_a_refit_takes_every_corrected_label(alone):
+    corrected = [row | {"label": "legal"} if row["label"] == "fraud" else row for row in tickets(400)]
+    index = demur.compile(corrected, from_program=alone[1], embedder=words, seed=1).program.chain.answer.index
+    assert list(index.answers).count(LABELS.index("fraud")) == 1, "only its name is left"
+    with pytest.raises(demur.InputError, match="keeps this program's memory"):
+        demur.compile(corrected, from_program=alone[1], memory=False)
+
+
+def test_a_cap_on_calls_does_not_cut_the_rows_that_certify_a_memory():
+    report = compiled(tickets(1200), model=knowing(0), max_calls=150, max_error=0.05).report
+    assert report["caps"]["certified"] and report["methods"]["compiled"]["S"] > 0.5 and report["calls"] <= 150
+
+
+def test_compare_scores_a_program_by_its_own_table_and_a_used_memory_can_be_pickled():
+    table = [{"label": "fraud", "action": action, "payoff": payoff} for action, payoff in (("*", -60), ("refuse", -5))]
+    result = compiled(tickets(100), payoffs=table, embedder=None)
+    [row, _] = demur.compare(
+        [tickets(100)], risks="1,-8", programs=["compiled"], models=[knowing(0)], methods=["no-risk"], wordings=1
+    ).rows
+    assert row["S"] == pytest.approx(result.report["methods"]["compiled"]["S"])
+    memory = result.program.chain.answer
+    assert pickle.loads(cloudpickle.dumps(memory))("My bill", []).answer == memory("My bill", []).answer
