@@ -71,6 +71,7 @@ def test_scores_go_by_the_table_and_intervals_allow_for_its_worst_cell():
         ("fraud,*,lots", "plain number"),
         ("fraud,*,nan", "plain number"),
         ('fraud,*,"-1,000"', "thousands or decimals"),
+        ("fraud,*,-1.200", "thousands or decimals"),
         ("fraud,*,-5\nFraud,*,-6", "line 3: An earlier row"),
         ("", "no rows"),
     ],

@@ -43,7 +43,8 @@ def _cells(payoffs: Any, names: dict[str, str], encoding: str) -> Iterator[Cell]
     layout, is_file = NamedColumns(wanted=_COLUMNS, encoding=encoding), isinstance(payoffs, str | os.PathLike)
     table: dict[tuple[str, str | None], float] = {}
     for place, cells in read_file(Path(payoffs), layout) if is_file else read_source(payoffs, layout)[0]:
-        label, action, payoff = (as_text(cells[name]) for name in layout.find(tuple(cells), place))
+        *named, payoff = (cells[name] for name in layout.find(tuple(cells), place))
+        label, action = map(as_text, named)
         refuses = label_key(action) == "refuse"
         if refuses and "refuse" in names:
             raise InputError(f"{place}: The action 'refuse' could mean your label of that name. Rename the label.")
@@ -70,9 +71,10 @@ def _label(text: str, names: dict[str, str], place: str, *others: str) -> str:
     return names[key]
 
 
-def _amount(text: str, place: str) -> float:
-    if re.search(r"\d,\d{3}\b", text):
-        raise InputError(f"{place}: The comma in {text} could mark thousands or decimals. Write it without one.")
+def _amount(cell: object, place: str) -> float:
+    text = as_text(cell)
+    if isinstance(cell, str) and re.fullmatch(r"\D*[1-9]\d{0,2}[.,]\d{3}", text):
+        raise InputError(f"{place}: The mark in {text} could set off thousands or decimals. Drop it, or add a last 0.")
     try:
         amount = float(text.lstrip("'").replace("−", "-").replace(",", "."))
     except ValueError:

@@ -1,4 +1,3 @@
-import re
 import zlib
 
 import dspy
@@ -7,33 +6,10 @@ import pytest
 
 import demur
 from demur import InputError, Risk
-from demur.eval.scoring.runner import Runner
-from demur.models.connect import connect
-from demur.optimize.search.optimizer import RiskSearch
-from demur.programs.baselines import hand_written_chain
-from demur.programs.decision import Belief
 
 from scripted import Student, item, items, scripted
 
 RISK = Risk(1, -8)
-
-
-def is_known(question, reply):
-    return 40 * (int(re.search(r"\d+", question)[0]) % 10 < 7) - 3
-
-
-class OwnModule(dspy.Module):
-    def forward(self, question, choices, guess):
-        return Belief(0.9 if is_known(question, "") > 0 else 0.2)
-
-
-def search(script, asked_for=(), trials=4, **options):
-    runner = Runner(connect(scripted(script)))
-    options = {"demo_sets": 1, "has_logprobs": True, "most_calls": 6, "signals": asked_for} | options
-    found = RiskSearch(runner, trials=trials, **options).search(
-        hand_written_chain(risk=RISK), items(12), items(90, 100)
-    )
-    return found, runner
 
 
 class Slips(Student):
@@ -59,7 +35,7 @@ def test_compile_certifies_on_a_fourth_split_and_the_cap_survives_every_risk_and
         actions = [program(q.question, q.choices, risk).action for q in (item(1003), item(1008))]
         assert actions == ["answer", "refuse"]
     with pytest.raises(InputError, match="certified for its own skills"):
-        demur.load("compiled", confidence=OwnModule())
+        demur.load("compiled", confidence=dspy.Module())
 
     refit = demur.compile(items(700), from_program="compiled", out="again", **options)
     assert refit.program.chain.caps.max_error == 0.05 and refit.report["caps"]["certified"]
