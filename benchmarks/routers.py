@@ -123,6 +123,7 @@ def unseen(paths: list[str]) -> None:
         pandas.DataFrame(rows, columns=["", "unseen answered", "known answered"])
         .groupby("")
         .agg(["mean", "min", "max"])
+        .to_string()
     )
 
 

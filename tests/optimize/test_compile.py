@@ -94,7 +94,8 @@ def test_named_labels_and_hostile_text(cli, serve):
     ran = cli(*LIGHT, "--data", "tickets.csv", *flags)
 
     assert "[/bold] $\\x$" in ran.out and "[red]{risk}" in ran.out and "\x1b" not in ran.out
-    assert not re.search("<script|<b>", Path("compiled/report.html").read_text())
+    page = Path("compiled/report.html").read_text()
+    assert re.findall("<script|<b>", page) == ["<script"] and "<script>alert" not in page, "only the slider's own"
     assert not any(cell.startswith(("=", "@")) for row in predictions() for cell in row.values())
     by_label = json.loads(Path("compiled/report.json").read_text())["labels"]
     assert [(row["label"], row["n"], row["wrong"]) for row in by_label] == [(label, 8, 0) for label in labels]
