@@ -7,7 +7,8 @@ from demur.console import say
 from demur.data.split import Split, shuffled_groups, sort_by_agreement
 from demur.errors import InputError, OutOfCalls
 from demur.eval.scoring.runner import Runner
-from demur.optimize.calibration.chain import fitted, raw_results
+from demur.optimize.calibration.chain import evidence, fitted, raw_results
+from demur.optimize.calibration.diagnosis import diagnose
 from demur.optimize.search.assess import assess
 from demur.optimize.search.optimizer import Found, Trial
 from demur.programs.chain import Chain
@@ -32,10 +33,16 @@ def widened(found: Found, validation: Sequence[Question], runner: Runner) -> Fou
     if not found.winner.calibrator:
         return found
     try:
-        winner = fitted(found.winner, raw_results(found.winner, validation, runner))
+        raw = raw_results(found.winner, validation, runner)
     except OutOfCalls:
         return replace(found, ran_out=True)
-    return replace(found, winner=winner, baseline=found.baseline if found.chosen else winner)
+    winner = fitted(found.winner, raw)
+    doubts = diagnose(*evidence(winner, raw))[1]  # the search's few rows may have shown no signal where these do
+    trials = [
+        replace(t, assessment=replace(t.assessment, doubts=doubts)) if t.number == found.chosen else t
+        for t in found.trials
+    ]
+    return replace(found, winner=winner, trials=trials, baseline=found.baseline if found.chosen else winner)
 
 
 def unseen_by(rows: Split, previous: Program) -> Split:

@@ -78,9 +78,9 @@ def test_old_paths_give_the_very_same_objects_even_to_a_pickle():
 def test_a_released_job_still_finds_caps_and_scores_a_program():
     from demur.data.dataset import load_dataset
     from demur.data.split import Sizes, split
-    from demur.eval.results import Runner
+    from demur.eval.results import Runner  # pyright: ignore[reportMissingImports]
     from demur.models.connect import connect
-    from demur.optimize.job import Job
+    from demur.optimize.job import Job  # pyright: ignore[reportMissingImports]
     from demur.optimize.plan import announce
     from demur.optimize.presets import Budget, Preset
 

@@ -8,6 +8,7 @@ from demur import Risk
 from demur.eval.scoring.runner import Runner
 from demur.eval.scoring.score import score
 from demur.models.connect import connect
+from demur.optimize.refit import widened
 from demur.optimize.search.assess import Assessment, assess, choose
 from demur.optimize.search.demos import Demonstrations
 from demur.optimize.search.optimizer import RiskSearch
@@ -133,3 +134,11 @@ def test_a_row_is_judged_by_a_calibrator_that_saw_neither_it_nor_its_copies():
     twin = replace(item(0), answer=item(0).choices[1])  # the model is sure of it, and wrong
     assessment, fitted = assess(chain, [*[twin] * 30, *items(150, 1)], runner)
     assert assessment.points[:30] == [-8] * 30 and runner.decide(fitted, twin, RISK).outcome == "refused"
+
+
+def test_a_winner_is_calibrated_and_doubted_on_all_of_the_validation_rows():
+    runner = Runner(connect(scripted(Student())))
+    found = RiskSearch(runner, trials=1, has_logprobs=True).search(hand_written_chain(risk=RISK), TRAIN, VALIDATION[:5])
+    wider = widened(found, VALIDATION, runner)
+    assert found.trials[0].assessment.doubts and not wider.trials[0].assessment.doubts
+    assert [runner.decide(one.winner, item(1), RISK).outcome for one in (found, wider)] == ["refused", "correct"]
