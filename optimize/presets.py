@@ -23,7 +23,7 @@ class Preset:
 
 # The embedded model takes seconds a call: these last about ten minutes, an hour and several hours on two cores.
 EMBEDDED = {
-    "light": Preset(Sizes(16, 100, 270), 3, 2, methods=("stepwise", "chain"), searched=24, paired=6),
+    "light": Preset(Sizes(16, 100, 270), 3, 2, methods=("stepwise", "chain"), searched=24, paired=4),
     "medium": Preset(Sizes(20, 200, 600), trials=10, demo_sets=3, searched=100, paired=80),
     "heavy": Preset(Sizes(60, 400, 1500), trials=19, demo_sets=5, paired=600),
 }
