@@ -18,7 +18,7 @@ from demur.models import weights
 from demur.models.cache import ReplyCache
 from demur.models.embedded import engine_for
 from demur.models.meter import Meter
-from demur.models.model import NO_MODEL, Model, ModelCard, address_in_environment
+from demur.models.model import NO_MODEL, Model, ModelCard, SharedKeys, address_in_environment
 from demur.models.run import Run
 
 ModelLike: TypeAlias = str | os.PathLike[str] | dspy.BaseLM | None
@@ -26,6 +26,7 @@ ModelLike: TypeAlias = str | os.PathLike[str] | dspy.BaseLM | None
 EMBEDDED = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 TIMEOUT_SECONDS = 120.0
 THINKING_TIMEOUT_SECONDS = 900.0
+_SHARED_KEYS = {"any": ("DEMUR_API_KEY", "OPENAI_API_KEY"), "demur": ("DEMUR_API_KEY",), "none": ()}
 _CONVERTIBLE = re.compile(r"HuggingFaceTB/SmolLM2-(?:135M|360M|1\.7B)-Instruct")
 _SERVER_PREFIX = re.compile(r"^(?:openai|hosted_vllm|ollama|ollama_chat)/")
 _OPENAI_THINKER = re.compile(r"(?:^|/)(?:o[1-9](?:-|$)|gpt-5(?!.*-chat))", re.IGNORECASE)
@@ -46,6 +47,7 @@ def connect(
     temperature: float | None = None,
     max_tokens: int | None = None,
     timeout: float | None = None,
+    shared_keys: SharedKeys = "any",
 ) -> Model:
     """A model as an application calls it: nothing is cached or counted."""
     if isinstance(model, Model):
@@ -59,6 +61,7 @@ def connect(
         raise InputError("--api-base needs --model too: the name that the server knows its model by.")
     name = os.fspath(model or EMBEDDED)
     card = _card(name, temperature, max_tokens)
+    card = replace(card, shared_keys=shared_keys) if api_base else card
     if not api_base and is_local(name):
         return _local(card)
     timeout = timeout or (TIMEOUT_SECONDS if generation_defaults(name)[0] == 0 else THINKING_TIMEOUT_SECONDS)
@@ -83,14 +86,23 @@ def reconnect(
     if model is not None and not (isinstance(model, str) and _same_name(model, card.name)):
         return connect(model, api_base, temperature=temperature, max_tokens=max_tokens, timeout=timeout)
     if card.needs_address:
-        api_base = api_base or os.environ.get("DEMUR_API_BASE")
+        own_address = own_variable("DEMUR_API_BASE", card.name)
+        api_base = api_base or os.environ.get(own_address)
+        api_base = api_base or (os.environ.get("DEMUR_API_BASE") if card.shared_keys != "none" else None)
         if not api_base and not address_in_environment(card.name):
             raise InputError(
                 f"This program was compiled for {card.name} on your own server, and does not store the address. "
-                "Give it with --api-base or DEMUR_API_BASE, or in Python with api_base= or lm=."
+                f"Give it with --api-base or {own_address if card.shared_keys == 'none' else 'DEMUR_API_BASE'}, or in "
+                "Python with api_base= or lm=."
             )
     own = _with_settings(card, temperature, max_tokens)
-    return connect(card.name, api_base, temperature=own.temperature, max_tokens=own.max_tokens, timeout=timeout)
+    settings = {"temperature": own.temperature, "max_tokens": own.max_tokens, "timeout": timeout}
+    return connect(card.name, api_base, **settings, shared_keys=card.shared_keys)  # type: ignore[arg-type]
+
+
+def own_variable(shared: str, model: str) -> str:
+    """The environment variable that holds one model's key or address, such as DEMUR_API_KEY_OPENAI_SMALL."""
+    return f"{shared}_{re.sub(r'[^A-Za-z0-9]+', '_', model).strip('_').upper()}"
 
 
 def no_model() -> Model:
@@ -185,7 +197,8 @@ def _on_server(card: ModelCard, api_base: str, timeout: float) -> Model:
     address = urlsplit(api_base)
     if address.scheme not in ("http", "https") or not address.hostname:
         raise InputError("--api-base must be an address such as http://localhost:8000/v1.")
-    key = os.environ.get("DEMUR_API_KEY") or os.environ.get("OPENAI_API_KEY") or "no-key-needed"
+    own, shared = own_variable("DEMUR_API_KEY", card.name), _SHARED_KEYS[card.shared_keys]
+    key = next(filter(None, map(os.environ.get, (own, *shared))), "no-key-needed")
     # DSPy's vLLM route sends `max_tokens`, which every server knows; Ollama ignores OpenAI's newer name for it.
     route = "openai" if _OPENAI_THINKER.search(card.name) else "hosted_vllm"
     name = card.name if _SERVER_PREFIX.match(card.name) else f"{route}/{card.name}"
@@ -194,7 +207,7 @@ def _on_server(card: ModelCard, api_base: str, timeout: float) -> Model:
     url = api_base.rstrip("/")
     config = RouterConfig(api_keys={provider: key}, base_urls={provider: url}, timeouts=timeouts_for(timeout))
     lm = dspy.LM(name, "chat", engine=LM15Engine(config, model_type="chat"), cache=False)
-    return Model(lm, replace(card, needs_address=True), address=url, key_variable="DEMUR_API_KEY or OPENAI_API_KEY")
+    return Model(lm, replace(card, needs_address=True), address=url, key_variable=" or ".join(shared) or own)
 
 
 def _hosted(card: ModelCard, timeout: float) -> Model:

@@ -6,11 +6,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
 from dspy.lm15 import Usage
 
 from demur.errors import ModelError, OutOfCalls
+
+if TYPE_CHECKING:
+    from demur.models.model import ModelCard
 
 RECENT_CALLS = 100
 ENOUGH_TO_JUDGE = 15
@@ -21,6 +24,7 @@ class Spend:
     calls: int = 0
     input_tokens: int = 0
     output_tokens: int = 0
+    by_model: "dict[ModelCard, Spend] | None" = None  # where more than one may be called
 
     def add_tokens(self, usage: Usage) -> None:
         self.input_tokens += usage.input_tokens or 0
@@ -31,9 +35,9 @@ _itemised: ContextVar[Spend | None] = ContextVar("itemised", default=None)
 
 
 @contextmanager
-def itemised() -> Iterator[Spend]:
+def itemised(*, by_model: bool = False) -> Iterator[Spend]:
     """What the calls inside would cost an application, whether or not the cache served them here."""
-    spend = Spend()
+    spend = Spend(by_model={} if by_model else None)
     token = _itemised.set(spend)
     try:
         yield spend
@@ -41,10 +45,12 @@ def itemised() -> Iterator[Spend]:
         _itemised.reset(token)
 
 
-def itemise(usage: Usage) -> None:
-    if (spend := _itemised.get()) is not None:
-        spend.calls += 1
-        spend.add_tokens(usage)
+def itemise(usage: Usage, card: "ModelCard | None" = None) -> None:
+    if (spend := _itemised.get()) is None:
+        return
+    for bill in [spend] if card is None or spend.by_model is None else [spend, spend.by_model.setdefault(card, Spend())]:
+        bill.calls += 1
+        bill.add_tokens(usage)
 
 
 class Meter:

@@ -1,11 +1,12 @@
 """The LM that demur's programs call: any DSPy LM, behind a cache, a meter and retries."""
 
+import asyncio
 import hashlib
 import os
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from time import monotonic, sleep
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import dspy
 from dspy.clients.requests import build_request, generation_options
@@ -21,6 +22,8 @@ from demur.models.run import Run
 TOP_TOKENS = 10
 LONGEST_WAIT = 300
 
+SharedKeys = Literal["any", "demur", "none"]
+
 
 @dataclass(frozen=True)
 class ModelCard:
@@ -31,6 +34,7 @@ class ModelCard:
     weights: str | None = None  # SHA-256 of a local file
     temperature: float | None = None
     max_tokens: int | None = None
+    shared_keys: SharedKeys = "any"  # which its server may be sent, of those that name no model
 
 
 NO_MODEL = ModelCard("no model")  # of a program that answers from its memory alone
@@ -43,6 +47,8 @@ def address_in_environment(name: str) -> str | None:
 
 
 class Model(dspy.BaseLM):
+    top_tokens: int | None = None  # if set, every call asks for token probabilities, with this many alternatives
+
     def __init__(
         self, lm: dspy.BaseLM, card: ModelCard, *, address: str | None = None, key_variable: str = "the provider's key"
     ) -> None:
@@ -71,6 +77,13 @@ class Model(dspy.BaseLM):
     def is_identifiable(self) -> bool:
         return self.prefills or bool(self._address) or isinstance(self._lm.engine, str)
 
+    # Adapters go by these, so a user's module sends what it would have sent to the LM itself.
+    supports_function_calling = property(lambda self: self._lm.supports_function_calling)
+    supports_reasoning = property(lambda self: self._lm.supports_reasoning)
+    supports_response_schema = property(lambda self: self._lm.supports_response_schema)
+    supported_params = property(lambda self: self._lm.supported_params)
+    supported_tool_result_media = property(lambda self: self._lm.supported_tool_result_media)
+
     def in_use(self) -> Any:
         """A context in which DSPy calls this model, and records and streams nothing."""
         return dspy.context(lm=self, trace=None, disable_history=True, send_stream=None)
@@ -97,8 +110,11 @@ class Model(dspy.BaseLM):
         request = self._as_sent(prompt)
         send = partial(self._send, request, options)
         response = self.run.reply(self._key(request, options), send) if self.run else send()
-        itemise(response.usage)
+        itemise(response.usage, self.card)
         return response
+
+    async def acall(self, prompt: Request | str, **options: Any) -> Any:
+        return await asyncio.to_thread(self, prompt, **options)
 
     def reject(self, request: Request, cause: str) -> None:
         """Note that the reply to this request was unreadable. Local weights would only write it again, so it stays."""
@@ -110,7 +126,8 @@ class Model(dspy.BaseLM):
 
     def _as_sent(self, request: Request) -> Request:
         # Locally they cost nothing, and asking every time lets all methods share their answers.
-        return replace(request, config=replace(request.config, logprobs=TOP_TOKENS)) if self.prefills else request
+        top = TOP_TOKENS if self.prefills else self.top_tokens
+        return request if top is None else replace(request, config=replace(request.config, logprobs=top))
 
     def _key(self, request: Request, options: dict[str, Any]) -> str:
         source = self.card.weights or (request.model, self._address, self._lm.model_type)

@@ -1,6 +1,7 @@
 """What a model's tokens cost, from the price list that ships with DSPy."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 
 from dspy.clients.model_metadata import model_info
 
@@ -19,6 +20,7 @@ class Price:
         return input_tokens * self.input + output_tokens * self.output
 
 
+@lru_cache(maxsize=64)
 def price_of(card: ModelCard) -> Price | None:
     """None where the price is unknown, as it is for the user's own server."""
     if card.weights or card == NO_MODEL:
