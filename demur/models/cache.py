@@ -1,11 +1,15 @@
 """Replies on disk, so that no call is paid for twice: across risks, across commands and after a crash."""
 
+import hashlib
 import json
 import sqlite3
 import threading
+from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
-from dspy.lm15 import Message, Response, TokenLogprob, TopLogprob, Usage
+from dspy._vendor.lm15.serde import message_from_dict, message_to_dict
+from dspy.lm15 import Message, Request, Response, TokenLogprob, TopLogprob, Usage
 
 
 class ReplyCache:
@@ -32,15 +36,45 @@ class ReplyCache:
             self._db.execute("DELETE FROM replies WHERE key = ?", (key,))
 
 
+def request_key(request: Request, source: object, sample: object) -> str:
+    """`source` says whose weights answer. A request of text alone has the key that it always had."""
+    settings = sorted((name, value) for name, value in asdict(request.config).items() if value not in (None, ()))
+    system = [_content(part) for part in request.system] if isinstance(request.system, tuple) else request.system
+    turns = [
+        (message.role, [_content(part) for part in message.parts] if message.text is None else message.text)
+        for message in request.messages
+    ]
+    tools = [asdict(tool) for tool in request.tools]
+    return hashlib.sha256(ascii((source, sample, settings, system, turns, *tools)).encode()).hexdigest()
+
+
+def _content(part: Any) -> object:
+    """All of a part, where its repr leaves out an image's data. A file counts by what it holds."""
+    if part.type == "tool_result":
+        return part.id, part.name, part.is_error, [_content(inner) for inner in part.content]
+    path = getattr(part, "path", None)
+    return asdict(part) | ({"path": hashlib.sha256(path.read_bytes()).hexdigest()} if path else {})
+
+
 def _encoded(response: Response) -> list[object]:
-    text = "".join(part.text for part in response.message.parts if part.type == "text")
-    tokens = [(t.token, t.logprob, [(top.token, top.logprob) for top in t.top]) for t in response.logprobs or ()]
-    usage = response.usage
-    return [response.model, text, response.finish_reason, usage.input_tokens, usage.output_tokens, tokens]
+    message, usage = response.message, response.usage
+    is_plain = len(message.parts) == 1 and message.text is not None and not message.parts[0].continuation
+    said = message.text if is_plain and not message.continuation else message_to_dict(message)
+    tokens = [
+        (t.token, t.logprob, [(top.token, top.logprob, top.bytes) for top in t.top], t.bytes)
+        for t in response.logprobs or ()
+    ]
+    return [response.model, said, response.finish_reason, usage.input_tokens, usage.output_tokens, tokens]
 
 
-def _decoded(record: list) -> Response:  # type: ignore[type-arg]
-    model, text, finish_reason, input_tokens, output_tokens, tokens = record
-    logprobs = tuple(TokenLogprob(t, p, top=tuple(TopLogprob(*top) for top in tops)) for t, p, tops in tokens)
+def _decoded(record: list[Any]) -> Response:
+    model, said, finish_reason, input_tokens, output_tokens, tokens = record
+    logprobs = tuple(_token(*token) for token in tokens)
+    message = Message.assistant(said) if isinstance(said, str) else message_from_dict(said)
     usage = Usage(input_tokens=input_tokens, output_tokens=output_tokens)
-    return Response(None, model, Message.assistant(text), finish_reason, usage, logprobs or None)
+    return Response(None, model, message, finish_reason, usage, logprobs or None)
+
+
+def _token(text: str, logprob: float, tops: list[Any], spelling: Any = None) -> TokenLogprob:
+    """Older entries have no bytes."""
+    return TokenLogprob(text, logprob, spelling, top=tuple(TopLogprob(*top) for top in tops))

@@ -33,6 +33,8 @@ class LlamaEngine:
             "stop": list(config.stop),
             **(config.extensions or {}),
         }
+        if config.response_format:  # llama.cpp holds the reply to a schema given this way, or else to any JSON
+            body["response_format"] = {"type": "json_object", "schema": config.response_format.get("schema", {})}
         if config.logprobs:
             body |= {"logprobs": True, "top_logprobs": config.logprobs}
         with self._lock:

@@ -48,7 +48,9 @@ def itemised(*, by_model: bool = False) -> Iterator[Spend]:
 def itemise(usage: Usage, card: "ModelCard | None" = None) -> None:
     if (spend := _itemised.get()) is None:
         return
-    for bill in [spend] if card is None or spend.by_model is None else [spend, spend.by_model.setdefault(card, Spend())]:
+    for bill in (
+        [spend] if card is None or spend.by_model is None else [spend, spend.by_model.setdefault(card, Spend())]
+    ):
         bill.calls += 1
         bill.add_tokens(usage)
 

@@ -1,9 +1,8 @@
 """The LM that demur's programs call: any DSPy LM, behind a cache, a meter and retries."""
 
 import asyncio
-import hashlib
 import os
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from time import monotonic, sleep
 from typing import Any, Literal, Self
@@ -15,6 +14,7 @@ from dspy.utils.callback import with_callbacks
 from dspy.utils.exceptions import is_retryable_lm_error
 
 from demur.errors import ModelError, SetupError
+from demur.models.cache import request_key
 from demur.models.failures import cause_of, is_unreachable, remedy
 from demur.models.meter import Meter, itemise
 from demur.models.run import Run
@@ -131,10 +131,7 @@ class Model(dspy.BaseLM):
 
     def _key(self, request: Request, options: dict[str, Any]) -> str:
         source = self.card.weights or (request.model, self._address, self._lm.model_type)
-        sample = options.get("rollout_id", self.kwargs.get("rollout_id"))
-        settings = sorted((name, value) for name, value in asdict(request.config).items() if value not in (None, ()))
-        turns = [(message.role, message.text) for message in request.messages]
-        return hashlib.sha256(ascii((source, sample, settings, request.system, turns)).encode()).hexdigest()
+        return request_key(request, source, options.get("rollout_id", self.kwargs.get("rollout_id")))
 
     def _send(self, request: Request, options: dict[str, Any]) -> Response:
         meter, attempt = self.meter, 0

@@ -1,5 +1,6 @@
 """The real thing: SmolLM2-135M-Instruct on llama.cpp. It answers at chance, so these check the machinery."""
 
+import json
 import shutil
 import urllib.error
 import urllib.request
@@ -144,3 +145,14 @@ def test_a_conversion_that_breaks_off_leaves_no_file(monkeypatch):
     with pytest.raises(KeyboardInterrupt):
         weights.converted(SMALL)
     assert not list(Path("cache").rglob("*.gguf*"))
+
+
+@pytest.mark.slow
+def test_a_reply_is_held_to_the_schema_that_was_asked_for(gguf):
+    schema = {"type": "object", "properties": {"hue": {"enum": ["teal"]}}, "required": ["hue"]}
+    wanted = {
+        "type": "json_schema",
+        "json_schema": {"name": "paint", "schema": schema | {"additionalProperties": False}},
+    }
+    [reply] = connect(gguf, max_tokens=40)("Say hello.", response_format=wanted)
+    assert json.loads(reply) == {"hue": "teal"}
