@@ -1,21 +1,41 @@
-"""Decisions as they are made: for a person, as JSON Lines, or into a CSV file."""
+"""Decisions as they are made: for a person, as JSON Lines, or into a file."""
 
-import json
+import os
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from contextlib import ExitStack
+from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from demur.cli import show
+from demur.cli.out import WRITERS, writing
 from demur.console import say
 from demur.errors import InputError
-from demur.files import replacing
 from demur.progress import Ticker
-from demur.spreadsheet import as_csv
 
 if TYPE_CHECKING:
     from demur.data.requests import Request
+
+
+def check_out(out: Path | None, *inputs: str | os.PathLike[str] | None) -> None:
+    """Stop, before any call is paid for, at an `out` that cannot be written or would replace one of `inputs`."""
+    if out is None:
+        return
+    if out.is_dir():
+        raise InputError(f"Cannot write --out {out}: it is a folder.")
+    for given in filter(None, inputs):
+        if _is_read(out, Path(given).expanduser()):
+            raise InputError(f"--out {out} would overwrite what this command uses ({given}). Name another file.")
+    if out.suffix.lower() not in WRITERS:
+        raise InputError(f"Cannot write --out {out}: its name must end in one of {', '.join(WRITERS)}.")
+
+
+def _is_read(out: Path, source: Path) -> bool:
+    if not (out.exists() and source.exists()):  # a log may be yet to come
+        return out.resolve() == source.resolve()
+    if (source / "program.json").exists():
+        source /= "program.json"
+    return out.samefile(source) or source.resolve() in out.resolve().parents
 
 
 def report(
@@ -26,30 +46,25 @@ def report(
     as_json: bool,
     out: Path | None,
     has_memory: bool = False,
+    further: Sequence[str] = (),
 ) -> None:
+    """`columns` are the input's. `further` names more fields of the decisions, which become the last columns."""
     from demur.programs.decision import FIELDS, WHERE_KNOWN
 
-    carried = _carried_names(columns, ["id", *FIELDS, *WHERE_KNOWN * has_memory])
-    header = ["id", *FIELDS, *carried.values(), *WHERE_KNOWN * has_memory]
+    check_out(out)
+    last = [*WHERE_KNOWN * has_memory]
+    last += [name for name in further if name not in (*FIELDS, *last)]
+    carried = _carried_names(columns, ["id", *FIELDS, *last])
     tally = Counter[str]()
-    with ExitStack() as stack:
-        file = None
-        if out:
-            try:
-                if out.is_dir():
-                    raise IsADirectoryError(0, "it is a folder")
-                file = stack.enter_context(stack.enter_context(replacing(out)).open("w", encoding="utf-8", newline=""))
-            except OSError as error:
-                raise InputError(f"Cannot write --out {out}: {error.strerror}.") from None
-            file.write(as_csv([header]))
+    with writing(out, ["id", *FIELDS, *carried.values(), *last]) if out else nullcontext() as write:
         for request, decision in decided:
             row = {"id": request.id, **decision, **{carried[name]: cell for name, cell in request.columns.items()}}
-            if file:
-                file.write(as_csv([[_cell(row.get(name)) for name in header]]))
-            with ticker.paused(printing=as_json or not file):
+            if write:
+                write(row)
+            with ticker.paused(printing=as_json or not out):
                 if as_json:
                     show.as_json(row)
-                elif not file:
+                elif not out:
                     _for_a_person(request, decision)
             tally["failed" if decision["error"] else decision["action"]] += 1
             ticker.reach(tally.total())
@@ -69,10 +84,6 @@ def _carried_names(columns: Sequence[str], taken: Sequence[str]) -> dict[str, st
     return names
 
 
-def _cell(value: object) -> object:
-    return json.dumps(value, ensure_ascii=False, default=str) if isinstance(value, list | dict) else value
-
-
 def _for_a_person(request: "Request", decision: dict[str, Any]) -> None:
     indent = "" if request.id is None else "  "
     if request.id is not None:
@@ -85,6 +96,8 @@ def _for_a_person(request: "Request", decision: dict[str, Any]) -> None:
         if rivals := [f"{rival['answer']} ({rival['probability']:.0%})" for rival in decision["runners_up"]]:
             show.line(f"{indent}Runners-up: {', '.join(rivals)}")
     show.line(f"{indent}{decision['reason']} {decision['error'] or ''}".rstrip())
+    if decision.get("model"):
+        show.line(f"{indent}Settled by: {decision['model']}", "dim")
     for row in decision.get("nearest", ())[:1]:
         show.line(
             f"{indent}Nearest labelled row: {row['id']} ({row['label']}): {show.shortened(row['text'], 80)}", "dim"
