@@ -1,11 +1,14 @@
 """A question, the task that it belongs to, and how options are named."""
 
 import hashlib
+import re
 import string
 import unicodedata
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
+from demur.cells import as_text, simplified
 from demur.errors import InputError
 
 MAX_OPTIONS = 100
@@ -15,6 +18,17 @@ MAX_QUESTION_CHARACTERS = 1_000_000
 
 Matcher = Callable[[str, Sequence[str]], bool]
 """Judges a free-text answer, given the accepted ones."""
+
+_TYPED = str.maketrans(
+    dict.fromkeys("\u2018\u2019\u201a\u02bc", "'")
+    | dict.fromkeys("\u201c\u201d\u201e«»「」", '"')
+    | dict.fromkeys("−–\u2010", "-")
+    | {"\u2044": "/", "。": "."}
+)
+# Folding flattens these into plain digits, which would make 25 of 2⁵ and 11/2 of 1½.
+_RAISED, _LOWERED_OR_FRACTION = re.compile(r"(?<=\d)(?=[⁰¹²³⁴-⁻])"), re.compile(r"(?<=\d)(?=[₀-₉¼-¾⅐-⅞])")
+_THOUSANDS = re.compile(r"(?<![\d.,])[1-9]\d{0,2}(?:,\d{3})+(?!,?\d)")
+_FACTORIAL = re.compile(r"(?:\d|\b[kmnx]|[\dkmnx]\))(?=!)")
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,6 +60,22 @@ class Task:
     instructions: str = ""
     labels: Mapping[str, str] = field(default_factory=dict)  # name to description, which may be empty
     free_text: bool = False
+    # Where the compiled data held its questions. That makes no other task, and no other name for a study.
+    question_columns: tuple[str, ...] = field(default=(), compare=False, repr=False)
+
+    def question_in(self, request: Mapping[str, Any]) -> object:
+        """A request's `question`, or else what it holds under the column or columns that were compiled from."""
+        question, wanted = request.get("question"), [simplified(column) for column in self.question_columns]
+        if not wanted or (question is not None and "question" not in wanted):
+            return question
+        cells = {simplified(str(name)): cell for name, cell in request.items()}
+        if all(name in cells for name in wanted):
+            parts = {column: cells[simplified(column)] for column in self.question_columns}
+            return joined(parts) if len(parts) > 1 else cells[wanted[0]]
+        if question is None and wanted != ["question"]:
+            columns = " and ".join(map(repr, self.question_columns))
+            raise InputError(f"The question is missing: give it as 'question', or as {columns}.")
+        return question
 
     @property
     def answers_by_name(self) -> bool:
@@ -75,6 +105,11 @@ class Task:
         return given
 
 
+def joined(parts: Mapping[str, object]) -> str:
+    """One question from several columns, each under its name."""
+    return "\n\n".join(f"{name.capitalize()}: {text}" for name, cell in parts.items() if (text := as_text(cell)))
+
+
 def check_text(question: object) -> None:
     if not isinstance(question, str) or not question.strip():
         raise InputError("The question is missing: it must be text, and not empty.")
@@ -100,10 +135,12 @@ def fold(text: str) -> str:
 
 
 def normalised_match(guess: str, accepted: Sequence[str]) -> bool:
-    """Ignore case, spacing, a leading article and the punctuation around words; signs and decimal points count."""
+    """Ignore case, spacing, a leading article and the punctuation around words; what changes a number counts."""
+    return any(_words(guess) == _words(answer) for answer in accepted)
 
-    def words(text: str) -> list[str]:
-        found = [bare for word in fold(text).split() if (bare := word.rstrip(".").strip(",;:!?\"'()"))]
-        return found[1:] if len(found) > 1 and found[0] in ("a", "an", "the") else found or [text]
 
-    return any(words(guess) == words(answer) for answer in accepted)
+def _words(text: str) -> list[str]:
+    typed = fold(_LOWERED_OR_FRACTION.sub(" ", _RAISED.sub("^", text))).translate(_TYPED)
+    typed = _FACTORIAL.sub(r"\g<0> factorial", _THOUSANDS.sub(lambda number: number[0].replace(",", ""), typed))
+    found = [bare for word in typed.split() if (bare := word.rstrip(".,;:!?\"'()").lstrip(",;:!?\"'()"))]
+    return found[1:] if len(found) > 1 and found[0] in ("a", "an", "the") else found or [text]

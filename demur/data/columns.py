@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Literal
 
+from demur.cells import simplified as simplified
 from demur.errors import InputError
 from demur.flags import flag
 
@@ -95,10 +96,6 @@ class Columns:
     id: str | None
     risk: str | None
     context: str | None = None
-
-
-def simplified(name: str) -> str:
-    return re.sub(r"[\W_]", "", name).casefold() or name
 
 
 @lru_cache(maxsize=256)

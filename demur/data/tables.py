@@ -4,12 +4,12 @@ import csv
 import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from datetime import datetime, time
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any, NamedTuple
 from zipfile import BadZipFile
 
+from demur.cells import as_text as as_text
 from demur.data.columns import Layout
 from demur.errors import InputError
 from demur.question import MAX_QUESTION_CHARACTERS
@@ -44,19 +44,6 @@ def read_file(path: Path, layout: Layout) -> Iterator[Record]:
         if type(error) is not LookupError:
             raise
         raise InputError(f"--encoding: {error}.") from None
-
-
-def as_text(cell: object) -> str:
-    """A cell as the user sees it."""
-    if isinstance(cell, str):
-        return cell.replace("\r\n", "\n").replace("\r", "\n").replace("\xa0", " ").strip()
-    if cell is None or cell != cell:  # pandas marks an empty cell with NaN
-        return ""
-    if isinstance(cell, bool):
-        return str(cell).lower()
-    if isinstance(cell, datetime) and cell.time() == time():
-        return cell.date().isoformat()
-    return str(int(cell)) if isinstance(cell, float) and cell.is_integer() else str(cell)
 
 
 def _delimited(path: Path, layout: Layout) -> Iterator[Record]:
