@@ -1,6 +1,7 @@
 """The three payoffs, and the arithmetic that follows from them."""
 
 import math
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
@@ -12,6 +13,7 @@ from demur.errors import InputError
 Outcome = Literal["correct", "wrong", "refused", "failed"]
 OUTCOMES: tuple[Outcome, ...] = ("correct", "wrong", "refused", "failed")
 
+MAX_WARNINGS = 3
 EXAMPLE = "For example, 1,-8 earns 1 for a right answer and loses 8 for a wrong one; 1,-8,-0.5 also pays for refusals."
 
 
@@ -44,12 +46,12 @@ class Risk:
         if isinstance(risk, Risk):
             return risk
         if isinstance(risk, Mapping) and {"correct", "wrong"} <= set(risk) <= {"correct", "wrong", "refuse"}:
-            return cls(**risk)
+            return _queried(cls(**risk))
         payoffs: Any = risk.strip(" ()[]").replace("−", "-").split(",") if isinstance(risk, str) else risk
         if not isinstance(payoffs, Sequence) or len(payoffs) not in (2, 3):
             given = "none was given" if risk is None else f"got {risk!r}"
             raise InputError(f"A risk is two or three payoffs, correct,wrong[,refuse]; {given}. {EXAMPLE}")
-        return cls(*payoffs)  # __post_init__ converts text
+        return _queried(cls(*payoffs))  # __post_init__ converts text
 
     @cached_property
     def threshold(self) -> float:
@@ -107,6 +109,21 @@ class Risk:
     def __str__(self) -> str:
         payoffs = (self.correct, self.wrong, self.refuse) if self.refuse else (self.correct, self.wrong)
         return ",".join(repr(payoff).removesuffix(".0") for payoff in payoffs)
+
+
+_already_queried: set[Risk] = set()
+
+
+def _queried(risk: Risk) -> Risk:
+    """Warn of what is most likely a lost minus sign: once, and not for each of a file's many risks."""
+    if risk.refuse > risk.correct and risk not in _already_queried and len(_already_queried) < MAX_WARNINGS:
+        _already_queried.add(risk)
+        warnings.warn(
+            f"At the risk {risk}, a refusal ({risk.refuse:g}) earns more than a right answer ({risk.correct:g}), so "
+            "answering never pays. The order is correct,wrong,refuse, and a cost is negative.",
+            stacklevel=3,
+        )
+    return risk
 
 
 RiskLike = Risk | str | Sequence[float] | Mapping[str, float]

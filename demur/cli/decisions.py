@@ -58,6 +58,8 @@ def report(
     tally = Counter[str]()
     with writing(out, ["id", *FIELDS, *carried.values(), *last]) if out else nullcontext() as write:
         for request, decision in decided:
+            if request.read_from and not tally:
+                say(f"Reading the questions from {request.read_from}.")
             row = {"id": request.id, **decision, **{carried[name]: cell for name, cell in request.columns.items()}}
             if write:
                 write(row)

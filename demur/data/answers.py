@@ -11,6 +11,7 @@ from demur.errors import InputError
 from demur.question import MAX_LABELS, MAX_MEMORY_LABELS, Question, fold
 
 _LETTER = re.compile(r"\(?([A-Za-z])[.)]?")
+_WHOLE_NUMBER = re.compile(r"^(-?\d+)\.00?$")
 _INDEX = re.compile(r"(\d{1,9})(?:\.0)?")
 
 
@@ -46,7 +47,7 @@ def fixed_labels(rows: Sequence[Row], described: Mapping[str, str]) -> dict[str,
             raise InputError(f"{row.place}: A row has one label. For several accepted answers, add --free-text.")
     spellings = Counter(" ".join(as_text(row.answer).split()) for row in rows)
     names = {label_key(name): name for name in described}
-    for spelling in sorted(spellings, key=lambda spelling: (-spellings[spelling], spelling)):
+    for spelling in sorted(spellings, key=lambda one: (bool(_WHOLE_NUMBER.match(one)), -spellings[one], one)):
         if described and label_key(spelling) not in names:
             place = next(row.place for row in rows if label_key(as_text(row.answer)) == label_key(spelling))
             raise InputError(f"{place}: The label {spelling!r} is not in the list of labels.")
@@ -80,7 +81,8 @@ def in_free_text(rows: Sequence[Row]) -> list[Question]:
 
 
 def label_key(spelling: str) -> str:
-    return fold(spelling).removesuffix(".")
+    """A column with a gap in it comes out of pandas with 1.0 for 1."""
+    return _WHOLE_NUMBER.sub(r"\1", fold(spelling).removesuffix("."))
 
 
 def _is_index(row: Row) -> bool:

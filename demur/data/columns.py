@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Literal
+from typing import Any, Literal, Self
 
 from demur.cells import simplified as simplified
 from demur.errors import InputError
@@ -26,6 +26,7 @@ ANSWER_NAMES = (
     "category",
     "class",
     "goldlabel",
+    "truth",
 )
 CHOICES_NAMES = ("choices", "options")
 ID_NAMES = ("id", "questionid", "ticketid", "uid")
@@ -36,7 +37,9 @@ _OPTION_COLUMN = re.compile(r"(?P<family>option|choice|answer|ending|opt|op|)(?P
 class Layout:
     """How to read a file, where the defaults do not fit. Each field is a flag of the same name."""
 
-    question_column: str | None = flag(None, str, "The column that holds the question.")
+    question_column: str | Sequence[str] | None = flag(
+        None, list[str], "The column that holds the question; repeat it to join several."
+    )
     answer_column: str | None = flag(None, str, "The column that holds the right answer.")
     choice_columns: Sequence[str] = flag(
         (), list[str], "A column of option lists; or repeat it, one an option.", "--choice-column"
@@ -47,20 +50,58 @@ class Layout:
     sheet: str | None = flag(None, str, "The Excel sheet to read.")
 
     def __post_init__(self) -> None:
+        named = self.question_columns
+        object.__setattr__(self, "question_column", named[0] if len(named) == 1 else named or None)
         object.__setattr__(self, "choice_columns", tuple(self.choice_columns or ()))
         if self.answer_format not in (None, "letter", "text", "0-based", "1-based"):
             raise InputError("--answer-format is one of letter, text, 0-based and 1-based.")
 
+    @property
+    def question_columns(self) -> tuple[str, ...]:
+        named = self.question_column or ()
+        return (named,) if isinstance(named, str) else tuple(named)
+
+    @property
+    def usual_questions(self) -> tuple[str, ...]:
+        """The names to look for where no flag gives any."""
+        return QUESTION_NAMES
+
+    def questions_among(self, names: Sequence[str]) -> tuple[str, ...]:
+        """The names of the columns that make up the question; none if it cannot tell."""
+        return self.question_columns or tuple(filter(None, [_first_of(names, QUESTION_NAMES)]))
+
     def header_score(self, cells: Iterable[str]) -> int:
         """0 unless the cells name the question's column; more where they name the answer's too."""
         names = {simplified(cell) for cell in cells}
-        if names.isdisjoint([simplified(self.question_column)] if self.question_column else QUESTION_NAMES):
+        if names.isdisjoint(map(simplified, self.question_columns or self.usual_questions)):
             return 0
         return 1 + (not names.isdisjoint([simplified(self.answer_column)] if self.answer_column else ANSWER_NAMES))
 
     def no_header(self, listed: str) -> str:
-        wanted = f"column called {self.question_column!r}" if self.question_column else "question column"
+        wanted = f"column called {self.question_columns[0]!r}" if self.question_column else "question column"
         return f"has no {wanted} among: {listed}. Name it with --question-column."
+
+
+@dataclass(frozen=True)
+class InformedLayout(Layout):
+    """With what no flag says: the columns that a program was compiled from, and those seen to hold only ids."""
+
+    remembered: tuple[str, ...] = ()
+    ids: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, layout: Layout, **more: Any) -> Self:
+        return cls(**vars(layout) | more)
+
+    @property
+    def usual_questions(self) -> tuple[str, ...]:
+        return (*self.remembered, *QUESTION_NAMES)
+
+    def questions_among(self, names: Sequence[str]) -> tuple[str, ...]:
+        names = [name for name in names if name not in self.ids]
+        if not self.question_column and not set(map(simplified, names)).isdisjoint(map(simplified, self.remembered)):
+            return self.remembered
+        return super().questions_among(names)
 
 
 @dataclass(frozen=True)
@@ -96,6 +137,15 @@ class Columns:
     id: str | None
     risk: str | None
     context: str | None = None
+    parts: tuple[tuple[str, str], ...] = ()  # of a question in several columns: each as it was named, and as found
+
+    @property
+    def questions(self) -> tuple[str, ...]:
+        return tuple(found for _, found in self.parts) or (self.question,)
+
+    @property
+    def questions_in_words(self) -> str:
+        return " and ".join(map(repr, self.questions))
 
 
 @lru_cache(maxsize=256)
@@ -109,18 +159,48 @@ def find_columns(names: tuple[str, ...], layout: Layout) -> Columns:
             raise InputError(f"There is no column called {chosen!r}. The columns are: {', '.join(names)}.")
         return None
 
-    question = find(layout.question_column, QUESTION_NAMES)
-    if question is None:
+    parts = tuple((name, str(find(name))) for name in layout.questions_among(names))
+    if not parts:
         raise InputError(f"No question column among: {', '.join(names)}. Name it with --question-column.")
+    question, parts = parts[0][1], parts if len(parts) > 1 else ()
     if layout.choice_columns:
         choices = tuple(str(find(name)) for name in layout.choice_columns)
     else:
-        choices = (listed,) if (listed := find(None, CHOICES_NAMES)) else _option_columns(names)
-    answer = find(layout.answer_column, ANSWER_NAMES)
-    context = next((name for name in names if simplified(name) == "context" and name != question), None)
+        choices = choices_among(names)
+    answer = (
+        _truth_beside(own, names, layout) if (own := own_answers(names)) else find(layout.answer_column, ANSWER_NAMES)
+    )
+    context = next((name for name in names if simplified(name) == "context" and name != question and not parts), None)
     if context and not layout.answer_column and _first_of(names, ["goldproof"]):
         answer = _first_of(names, ["goldlabel"]) or answer  # in graded rows, `label` is what the model said
-    return Columns(question, answer, choices, find(layout.id_column, ID_NAMES), find(None, ["risk"]), context)
+    return Columns(question, answer, choices, find(layout.id_column, ID_NAMES), find(None, ["risk"]), context, parts)
+
+
+def choices_among(names: Sequence[str]) -> tuple[str, ...]:
+    return (listed,) if (listed := _first_of(names, CHOICES_NAMES)) else _option_columns(names)
+
+
+def own_answers(names: Sequence[str]) -> tuple[str, ...]:
+    """In a file of demur's decisions, the columns in which it wrote its answers. In any other file, none."""
+    plain = set(map(simplified, names))
+    if "bestguess" not in plain and not ("action" in plain and plain & {"confidence", "threshold", "runnersup"}):
+        return ()
+    guesses = [name for name in names if _uncarried(name) == "bestguess"]
+    answers = sorted((n for n in names if _uncarried(n) == "answer"), key=lambda name: (len(name), name != "answer"))
+    latest = [name for name in answers[:1] if simplified(name) == "answer"]
+    # Decisions that went through `ask` again hold the earlier answers too, under the longest names.
+    return (*latest, *answers[::-1][: max(len(guesses) - 1, 0)], *guesses)
+
+
+def _uncarried(name: str) -> str:
+    return re.sub("^(?:input)+", "", simplified(name))
+
+
+def _truth_beside(own: Sequence[str], names: Sequence[str], layout: Layout) -> str | None:
+    theirs = [name for name in names if name not in own]
+    if layout.answer_column:
+        return _first_of(theirs, [layout.answer_column]) or None
+    return _first_of(theirs, ("truth", *POSITION_NAMES, "inputanswer", *ANSWER_NAMES)) or None
 
 
 def _first_of(names: Sequence[str], usual: Sequence[str]) -> str:

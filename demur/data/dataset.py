@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
@@ -10,8 +11,11 @@ from pathlib import Path
 from typing import Any
 
 from demur.data import answers
-from demur.data.columns import Layout, simplified
+from demur.data.columns import InformedLayout, Layout, own_answers, simplified
+from demur.data.hub import NAMED
+from demur.data.parts import is_hidden
 from demur.data.rows import Row, read_row
+from demur.data.sample import named_labels, sampled, warn_of_unread_text, without_ids
 from demur.data.sources import name_of, read_source
 from demur.data.tables import Record, as_text, read_file
 from demur.errors import InputError
@@ -54,16 +58,33 @@ def load_dataset(
     seed: int = 0,
 ) -> Dataset:
     """Read `data`, which is the bundled starter set if None. `test_data` replaces any evaluation split it has."""
-    layout = layout or Layout()
-    records, evaluation = read_source(data, layout, seed)
+    layout, described = InformedLayout.of(layout or Layout()), read_labels(labels, layout or Layout())
+    records, evaluation = read_source(data, layout, seed, labelled=True)
     if test_data is not None:
-        whole, its_evaluation = read_source(test_data, layout, seed)
+        whole, its_evaluation = read_source(test_data, layout, seed, labelled=True)
         evaluation = its_evaluation or whole
+    sample, records = sampled(records)
+    layout = without_ids(layout, sample)
+    if (names := named_labels(layout, sample)) and not (described and all(map(str.isdigit, described))):
+        layout = replace(layout, answer_column=names)
     parts = [_rows(records, name_of(data), layout)]
     if evaluation:
         parts.append(_rows(evaluation, name_of(data if test_data is None else test_data), layout))
+        if all(is_hidden(row.answer) for row in parts[1]) and not any(is_hidden(row.answer) for row in parts[0]):
+            raise InputError(f"{parts[1][0].place}: Every test label is hidden as -1. Leave out --test-data.")
+    columns = parts[0][0].columns
+    if name_of(data).lower() not in NAMED:
+        warn_of_unread_text(layout, sample)
+    if columns.risk and columns.risk != columns.answer:
+        warnings.warn(
+            f"The column {columns.risk!r} is not used here: --risk prices every labelled row. "
+            "Only `demur ask` and a program's calls take a risk for each row.",
+            stacklevel=2,
+        )
 
-    task = Task(instructions.strip(), free_text=free_text)
+    # A dict's `query` alone is not the question that a `context` was joined to.
+    remembered = () if columns.context else tuple(dict(columns.parts)) or (columns.question,)
+    task = Task(instructions.strip(), free_text=free_text, question_columns=remembered)
     has_options = any(row.choices for row in chain(*parts))
     if labels and isinstance(labels, Mapping) and all(row.choices == tuple(labels) for row in chain(*parts)):
         parts, has_options = [_options_as_answers(rows, layout) for rows in parts], False  # the labels, spelt out
@@ -77,28 +98,42 @@ def load_dataset(
         stated = "letter" if name_of(data) == "starter" and test_data is None else layout.answer_format
         questions = [answers.with_options(rows, stated) for rows in parts]
     else:
-        task = replace(task, labels=answers.fixed_labels(list(chain(*parts)), read_labels(labels, layout)))
+        task = replace(task, labels=answers.fixed_labels(list(chain(*parts)), described))
         questions = [answers.with_labels(rows, task.labels) for rows in parts]
     test_name = None if test_data is None else name_of(test_data)
-    columns = parts[0][0].columns
-    read_from = f"questions from {columns.question!r}, answers from {columns.answer!r}"
+    read_from = f"questions from {columns.questions_in_words}, answers from {columns.answer!r}"
     return Dataset(name_of(data), task, questions[0], questions[1] if evaluation else None, read_from, test_name)
 
 
 def _rows(records: Iterable[Record], name: str, layout: Layout) -> list[Row]:
-    rows = []
+    rows, unlabelled = [], []
     for number, record in enumerate(records, 1):
         if number > MAX_ROWS:
             raise InputError(f"{name} has more than the limit of {MAX_ROWS:,} rows. A sample of it is enough.")
         row = read_row(record, number, layout)
         if row.columns.answer is None:
-            raise InputError(f"{row.place}: No answer column among: {', '.join(record.cells)}. Use --answer-column.")
-        if not as_text(row.answer):
+            raise InputError(f"{row.place}: {_no_answer_column(tuple(record.cells), layout)}")
+        if as_text(row.answer):
+            rows.append(row)
+        elif row.answer is None or simplified(row.columns.answer) == "truth":  # people label some rows, and stop
+            unlabelled.append(row.place)
+        else:
             raise InputError(f"{row.place}: The answer is empty.")
-        rows.append(row)
     if not rows:
-        raise InputError(f"{name} holds no questions.")
+        raise InputError(f"{name} holds no questions{' that have an answer' if unlabelled else ''}.")
+    if unlabelled:
+        warnings.warn(f"Left out the rows with no answer ({len(unlabelled):,}), from {unlabelled[0]}.", stacklevel=3)
     return rows
+
+
+def _no_answer_column(names: tuple[str, ...], layout: Layout) -> str:
+    own = own_answers(names)
+    if not own or (layout.answer_column and simplified(layout.answer_column) not in map(simplified, own)):
+        return f"No answer column among: {', '.join(names)}. Use --answer-column."
+    return (
+        f"These are demur's own decisions, and {layout.answer_column or own[0]!r} holds what it said, right or wrong. "
+        "Put the right answers in a column called truth, or name your own column with --answer-column."
+    )
 
 
 def _options_as_answers(rows: list[Row], layout: Layout) -> list[Row]:

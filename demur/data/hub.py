@@ -5,7 +5,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from demur.data.tables import Record
+from demur.data.columns import Layout
+from demur.data.parts import EVALUATION_SPLITS as EVALUATION_SPLITS
+from demur.data.parts import share_out
+from demur.data.tables import Record, with_class_names
 from demur.errors import InputError
 
 
@@ -25,36 +28,31 @@ NAMED = {
     "arc-easy": Source("allenai/ai2_arc", "ARC-Easy", ("train",), "test"),
     "mmlu-pro": Source("TIGER-Lab/MMLU-Pro", None, ("validation",), "test"),
 }
-EVALUATION_SPLITS = ("test", "validation", "val", "dev")  # in order of preference
 
 
-def read_hub(name: str, seed: int) -> tuple[Iterator[Record], Iterator[Record] | None]:
+def read_hub(
+    name: str, seed: int, labelled_as: Layout | None = None
+) -> tuple[Iterator[Record], Iterator[Record] | None]:
     """The records to fit on, and those of the evaluation split if there is one. An id may end in `:config`."""
     repo, _, config = name.partition(":")
     source = NAMED.get(name.lower()) or Source(repo, config or None)
     splits = _download(source)
-    if name.lower() not in NAMED:
-        # Some datasets publish a test split with its labels hidden as -1.
-        usable = [key for key in splits if "label" not in splits[key].features or set(splits[key]["label"]) != {-1}]
-        evaluation = next((key for key in EVALUATION_SPLITS if key in usable and len(usable) > 1), None)
-        source = Source(repo, source.config, tuple(key for key in usable if key != evaluation), evaluation)
 
     def records(*keys: str) -> Iterator[Record]:
         for key in keys:
             for record in dataset_records(splits[key], f"{name} ({key})"):
                 yield _gpqa(record, seed) if source == NAMED["gpqa"] else record
 
-    return records(*source.fitting), records(source.evaluation) if source.evaluation else None
+    fitting, evaluation = source.fitting, source.evaluation
+    if name.lower() not in NAMED:
+        fitting, evaluation = share_out(splits, records, labelled_as)
+    return records(*fitting), records(evaluation) if evaluation else None
 
 
 def dataset_records(dataset: Any, name: str) -> Iterator[Record]:
-    """Class labels arrive as numbers; their names are what a model can read. MMLU's are letters, and mark positions."""
     class_names = {column: kind.names for column, kind in dataset.features.items() if hasattr(kind, "names")}
-    if {"choices", "options"} & set(dataset.features):
-        class_names = {}
-    for number, row in enumerate(dataset, 1):
-        named = {column: names[row[column]] if row[column] >= 0 else None for column, names in class_names.items()}
-        yield Record(f"{name}, row {number}", row | named)
+    for number, row in enumerate(with_class_names(dataset, tuple(dataset.features), class_names), 1):
+        yield Record(f"{name}, row {number}", row)
 
 
 def _download(source: Source) -> Any:

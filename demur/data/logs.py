@@ -10,7 +10,7 @@ import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from demur.data.columns import ID_NAMES, QUESTION_NAMES, NamedColumns, simplified
+from demur.data.columns import ID_NAMES, QUESTION_NAMES, Layout, NamedColumns, simplified
 from demur.data.repeats import Repeats
 from demur.data.tables import as_text, read_file
 from demur.errors import InputError
@@ -49,15 +49,15 @@ def read_log(
     encoding: str = "utf-8-sig",
     sheet: str | None = None,
     id_column: str | None = None,
-    question_column: str | None = None,
+    question_column: str | Sequence[str] | None = None,
 ) -> Log:
     """`where` keeps the rows that match each `column=value`. Rows that share an id or a question are repeats."""
     if bad := [condition for condition in where if "=" not in condition]:
         raise InputError(f"--where is column=value, not {bad[0]!r}.")
     conditions = [tuple(map(str.strip, condition.split("=", 1))) for condition in where]
-    named = [
-        (flag, (name,)) for flag, name in (("--id-column", id_column), ("--question-column", question_column)) if name
-    ]
+    parts = Layout(question_column).question_columns
+    named = [("--id-column", (id_column,))] if id_column else []
+    named += [("--question-column", (part,)) for part in parts]
     wanted = (
         ("--confidence-column", (confidence_column,) if confidence_column else CONFIDENCE_NAMES),
         ("--correct-column", (correct_column,) if correct_column else CORRECT_NAMES),
@@ -73,6 +73,8 @@ def read_log(
         if all(as_text(cell) == value for cell, (_, value) in zip(others, conditions, strict=False)):
             naming = found[-len(named) :] if named else _naming_columns(tuple(cells))
             names.append({column: _name(cells[column], column) for column in naming})
+            if len(parts) > 1:  # rows are of one question only if they agree in all of its parts
+                names[-1][""] = "\n".join(names[-1].pop(column, "") for column in found[-len(parts) :]).strip()
             places.append(place)
             confidences.append(confidence)
             correct.append(right)

@@ -4,8 +4,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from demur.data.columns import Layout
+from demur.data.columns import InformedLayout, Layout
 from demur.data.rows import read_row
+from demur.data.sample import sampled, warn_of_unread_text, without_ids
 from demur.data.sources import read_source
 from demur.data.tables import as_text
 from demur.errors import InputError
@@ -20,12 +21,18 @@ class Request:
     choices: list[str]
     risk: Risk
     columns: dict[str, Any] = field(default_factory=dict)  # the row as it came, less its id
+    read_from: str = ""  # the column or columns of the question, in words
 
 
 def read_requests(source: Any, layout: Layout, task: Task, risk: Risk | None) -> Iterator[Request]:
     """A row's own `risk` wins over the given one. A source that has splits gives its evaluation split."""
+    layout = InformedLayout.of(layout, remembered=task.question_columns)
     records, evaluation = read_source(source, layout, max_bytes=None)
-    for number, record in enumerate(evaluation or records, 1):
+    sample, records = sampled(evaluation or records)
+    layout = without_ids(layout, sample)
+    if not task.question_columns:
+        warn_of_unread_text(layout, sample)
+    for number, record in enumerate(records, 1):
         row = read_row(record, number, layout)
         own = record.cells[row.columns.risk] if row.columns.risk else None
         try:
@@ -34,4 +41,4 @@ def read_requests(source: Any, layout: Layout, task: Task, risk: Risk | None) ->
         except InputError as error:
             raise InputError(f"{row.place}: {error}") from None
         columns = {name: cell for name, cell in record.cells.items() if name != row.columns.id or name.lower() != "id"}
-        yield Request(row.id, row.question, choices, stakes, columns)
+        yield Request(row.id, row.question, choices, stakes, columns, row.columns.questions_in_words)

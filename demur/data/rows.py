@@ -4,13 +4,13 @@ import ast
 import json
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from demur.data.columns import Columns, Layout, find_columns, simplified
 from demur.data.tables import Record, as_text
 from demur.errors import InputError
-from demur.question import check_options, check_text
+from demur.question import check_options, check_text, joined
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,11 +29,14 @@ def read_row(record: Record, number: int, layout: Layout) -> Row:
     cells = record.cells
     try:
         columns = find_columns(tuple(cells), layout)
-        if isinstance(cells[columns.question], list | dict):
+        if any(isinstance(cells[name], list | dict) for name in columns.questions):
             raise InputError("The question must be text, not a list or an object.")
-        check_text(question := as_text(cells[columns.question]))
-        if columns.context:
-            question = _with_context(question, cells, columns.context)
+        question = joined({name: cells[found] for name, found in columns.parts}) or as_text(cells[columns.question])
+        check_text(question)
+        if columns.context and (whole := _with_context(question, cells, columns.context)):
+            question = whole
+        elif columns.context:
+            columns = replace(columns, context=None)
         keys, choices = _options([cells[name] for name in columns.choices])
         if choices:
             check_options(choices)
@@ -47,14 +50,14 @@ def read_row(record: Record, number: int, layout: Layout) -> Row:
     return Row(record.place, identifier or str(number), question, choices, keys, answer, columns)
 
 
-def _with_context(question: str, cells: dict[str, Any], column: str) -> str:
+def _with_context(question: str, cells: dict[str, Any], column: str) -> str | None:
     """A context column is read only where some signal knows such problems, and says how the two parts join."""
     from demur.programs.signals.registry import specialists  # other tables need not wait for DSPy
 
     context = cells[column]
     parts = " ".join(map(as_text, context if isinstance(context, list) else [context])), question
-    joined = (signal.with_context(*parts, set(map(simplified, cells))) for signal in specialists().values())
-    return next(filter(None, joined), question)
+    wholes = (signal.with_context(*parts, set(map(simplified, cells))) for signal in specialists().values())
+    return next(filter(None, wholes), None)
 
 
 def as_list(cell: object) -> list[Any]:

@@ -4,12 +4,12 @@ import os
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict
-from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from demur.data.columns import Layout
-from demur.data.hub import EVALUATION_SPLITS, NAMED, dataset_records, read_hub
+from demur.data.hub import NAMED, dataset_records, read_hub
+from demur.data.parts import EVALUATION_SPLITS, share_out
 from demur.data.tables import READERS, Record, read_file
 from demur.errors import InputError
 from demur.question import Question
@@ -26,8 +26,13 @@ def name_of(source: Any) -> str:
     return os.fspath(source) if isinstance(source, str | os.PathLike) else type(source).__name__
 
 
-def read_source(source: Any, layout: Layout, seed: int = 0, *, max_bytes: int | None = MAX_FILE_BYTES) -> Splits:
-    """The records, and apart from them those of an evaluation split where the source has one."""
+def read_source(
+    source: Any, layout: Layout, seed: int = 0, *, max_bytes: int | None = MAX_FILE_BYTES, labelled: bool = False
+) -> Splits:
+    """The records, and apart from them those of an evaluation split where the source has one.
+
+    With `labelled`, a split whose labels are hidden is passed over.
+    """
     if source is not None and not isinstance(source, str | os.PathLike):
         return _in_memory(source), None
     name = name_of(source)
@@ -35,10 +40,10 @@ def read_source(source: Any, layout: Layout, seed: int = 0, *, max_bytes: int | 
     if source is None or (name == "starter" and not path.exists()):
         return read_file(STARTER, Layout()), None
     if path.is_dir():
-        return _folder(path, layout, max_bytes)
+        return _folder(path, layout, max_bytes, labelled)
     is_hub_id = re.fullmatch(r"\w[\w.-]*/[\w.-]+(?::[\w.-]+)?", name) and path.suffix.lower() not in READERS
     if not path.exists() and (name.lower() in NAMED or (is_hub_id and not path.parent.exists())):
-        return read_hub(name, seed)
+        return read_hub(name, seed, layout if labelled else None)
     if not path.exists():
         raise InputError(
             f"There is no file at {path}. Data is a file, a folder, a hub id or one of {', '.join(NAMED)}."
@@ -46,7 +51,7 @@ def read_source(source: Any, layout: Layout, seed: int = 0, *, max_bytes: int | 
     return _files([path], layout, max_bytes), None
 
 
-def _folder(folder: Path, layout: Layout, max_bytes: int | None) -> Splits:
+def _folder(folder: Path, layout: Layout, max_bytes: int | None, labelled: bool) -> Splits:
     """Files or sub-folders named as splits are kept apart; any other files are simply joined."""
     parts = {
         entry.stem.lower(): _tables_in(entry) if entry.is_dir() else [entry]
@@ -55,8 +60,12 @@ def _folder(folder: Path, layout: Layout, max_bytes: int | None) -> Splits:
     }
     if len(parts) < 2:
         return _files(_tables_in(folder), layout, max_bytes), None
-    evaluation = parts.pop(next(name for name in EVALUATION_SPLITS if name in parts))
-    return _files(list(chain(*parts.values())), layout, max_bytes), _files(evaluation, layout, max_bytes)
+
+    def records(*names: str) -> Iterator[Record]:
+        return _files([path for name in names for path in parts[name]], layout, max_bytes)
+
+    fitting, evaluation = share_out(parts, records, layout if labelled else None)
+    return records(*fitting), records(evaluation) if evaluation else None
 
 
 def _tables_in(folder: Path) -> list[Path]:

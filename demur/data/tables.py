@@ -3,14 +3,16 @@
 import csv
 import json
 import re
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain, islice
+import warnings
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import chain, dropwhile, islice
 from pathlib import Path
 from typing import Any, NamedTuple
 from zipfile import BadZipFile
 
 from demur.cells import as_text as as_text
-from demur.data.columns import Layout
+from demur.data.columns import Layout, choices_among
+from demur.data.header import header_among, width
 from demur.errors import InputError
 from demur.question import MAX_QUESTION_CHARACTERS
 
@@ -65,9 +67,18 @@ def _split(lines: Iterable[str], delimiter: str, path: Path) -> Rows:
     spaces_after_quote = re.compile(rf'(?<!")("(?:"")*) +(?=[{delimiter}\r\n]|$)')
     tidy = (spaces_after_quote.sub(r"\1", line) if '" ' in line else line for line in lines)
     reader = csv.reader(tidy, delimiter=delimiter, skipinitialspace=True, strict=True)
-    line = 1
+    line, has_warned = 1, False
     try:
         for row in reader:
+            # Much TSV is written with no quoting. Then each line that a stray quote took in has a whole row's tabs.
+            more = reader.line_num - line
+            if more and delimiter == "\t" and not has_warned and "".join(row).count("\t") == more * (len(row) - 1):
+                has_warned = True
+                warnings.warn(
+                    f'{path}, line {line}: Quotes join {more + 1} lines into one row. If each is a row, remove the " '
+                    "that opens the cell, and any others that start one.",
+                    stacklevel=1,
+                )
             yield line, [as_text(cell) for cell in row]
             line = reader.line_num + 1
     except csv.Error as error:
@@ -76,28 +87,33 @@ def _split(lines: Iterable[str], delimiter: str, path: Path) -> Rows:
         ) from None
 
 
+def _head(rows: Rows) -> list[tuple[int, list[str]]]:
+    """The first rows, from the first that is not blank."""
+    return list(islice(dropwhile(lambda row: not any(row[1]), rows), HEADER_WITHIN))
+
+
 def _under_header(rows: Rows, layout: Layout, name: str, unit: str) -> Iterator[Record]:
-    filled = ((line, row) for line, row in rows if any(row))
-    head = list(islice(filled, HEADER_WITHIN))
-    if not head:
+    head = _head(rows)
+    filled = [row for _, row in head if any(row)]
+    if not filled:
         return
-    # A title such as "Ticket" names a column too, so the best of the rows is taken, and the first among equals.
-    at = max(range(len(head)), key=lambda index: (layout.header_score(head[index][1]), sum(map(bool, head[index][1]))))
-    header: Sequence[str] = head[at][1]
-    if all(len(row) == 6 and row[5].upper() in ("A", "B", "C", "D") for _, row in head):
-        at, header = -1, MMLU_COLUMNS  # MMLU's files have no header
-    elif not layout.header_score(header):
-        header = max((row for _, row in head), key=lambda row: sum(map(bool, row)))
+    header: Sequence[str]
+    if all(len(row) == 6 and row[5].upper() in ("A", "B", "C", "D") for row in filled):
+        header = MMLU_COLUMNS  # MMLU's files have no header
+    elif (at := header_among([row for _, row in head], layout)) is not None:
+        header, head = head[at][1], head[at + 1 :]
+    else:
+        header = max(filled, key=width)
         raise InputError(f"{name} {layout.no_header(', '.join(cell[:40] for cell in header if cell))}")
     if repeated := [column for index, column in enumerate(header) if column and column in header[:index]]:
         raise InputError(f"{name} has two columns called {repeated[0]!r}. Rename one.")
-    for line, row in chain(head[at + 1 :], filled):
+    for line, row in chain(head, rows):
         if any(row[len(header) :]):
             raise InputError(
                 f"{name}, {unit} {line}: {len(row)} cells under {len(header)} columns. "
                 "Put text that contains the separator in double quotes."
             )
-        if row != header:  # pasted exports repeat it
+        if any(row) and row != header:  # pasted exports repeat it
             cells = zip(header, chain(row, [""] * len(header)), strict=False)
             yield Record(f"{name}, {unit} {line}", {column: cell for column, cell in cells if column})
 
@@ -143,11 +159,24 @@ def _parquet(path: Path, layout: Layout) -> Iterator[Record]:
     import pyarrow.parquet
 
     try:
-        batches = pyarrow.parquet.ParquetFile(path).iter_batches(batch_size=2048)
-        for number, row in enumerate(chain.from_iterable(batch.to_pylist() for batch in batches), 1):
+        file = pyarrow.parquet.ParquetFile(path)
+        rows = chain.from_iterable(batch.to_pylist() for batch in file.iter_batches(batch_size=2048))
+        described = json.loads((file.schema_arrow.metadata or {}).get(b"huggingface", "{}"))
+        kinds = described.get("info", {}).get("features", {}).items()
+        class_names = {column: kind["names"] for column, kind in kinds if isinstance(kind, dict) and "names" in kind}
+        for number, row in enumerate(with_class_names(rows, file.schema_arrow.names, class_names), 1):
             yield Record(f"{path}, row {number}", row)
     except pyarrow.ArrowException as error:
         raise InputError(f"{path} is not a readable Parquet file: {error}") from None
+
+
+def with_class_names(
+    rows: Iterable[dict[str, Any]], columns: Sequence[str], class_names: Mapping[str, Sequence[str]]
+) -> Iterator[dict[str, Any]]:
+    """Class labels are stored as numbers; their names are what a model can read. Beside options they are positions."""
+    named = {} if choices_among(columns) else {c: dict(enumerate(class_names[c])) for c in columns if c in class_names}
+    for row in rows:
+        yield row | {column: names.get(row[column]) for column, names in named.items() if type(row[column]) is int}
 
 
 def _excel(path: Path, layout: Layout) -> Iterator[Record]:
@@ -166,7 +195,7 @@ def _excel(path: Path, layout: Layout) -> Iterator[Record]:
         if layout.sheet:
             sheets = [sheet for sheet in book if sheet.title == layout.sheet]
         else:
-            sheets = [s for s in book if any(layout.header_score(row) for _, row in islice(rows(s), HEADER_WITHIN))]
+            sheets = [s for s in book if header_among([row for _, row in _head(rows(s))], layout) is not None]
             sheets = sheets or book.worksheets[:1]
         if len(sheets) != 1:
             raise InputError(f"{path} has the sheets {', '.join(book.sheetnames)}. Choose one with --sheet.")
@@ -176,7 +205,9 @@ def _excel(path: Path, layout: Layout) -> Iterator[Record]:
 
 
 def _shown(cell: Any) -> str:
-    """Excel stores a code such as 007 as the number 7 with the format 000."""
+    """Excel stores a code such as 007 as the number 7 with the format 000, and a carriage return as _x000D_."""
+    if isinstance(cell.value, str):
+        return as_text(re.sub("_x(00[01][0-9A-F])_", lambda code: chr(int(code[1], 16)), cell.value))
     padded = isinstance(cell.value, int) and re.fullmatch("0+", cell.number_format)
     return as_text(cell.value).zfill(len(cell.number_format)) if padded else as_text(cell.value)
 
