@@ -19,3 +19,7 @@ class SetupError(ModelError):
 
 class OutOfCalls(DemurError):
     """The next call would pass the cap set with `--max-calls`."""
+
+
+class OutOfMoney(OutOfCalls):
+    """The next call could pass the cap set with `--max-cost`."""

@@ -1,12 +1,16 @@
 """Where demur keeps things, and how it replaces them."""
 
+import errno
 import os
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import platformdirs
+
+_FULL, _FORBIDDEN = "Free some space", "Choose a place that you may use, with --out or DEMUR_CACHE_DIR"
+_REMEDIES = {errno.ENOSPC: _FULL, errno.EDQUOT: _FULL, errno.EROFS: _FORBIDDEN, errno.EACCES: _FORBIDDEN}
 
 
 def cache_folder() -> Path:
@@ -23,10 +27,25 @@ def replacing(path: Path) -> Iterator[Path]:
     try:
         yield scratch
         scratch.replace(path)
+    except OSError as error:
+        if error.errno and str(error.filename or scratch) == str(scratch):  # a full disk names no file
+            error.filename = str(path)
+        raise
     finally:
-        scratch.unlink(missing_ok=True)
+        with suppress(OSError):
+            scratch.unlink()
 
 
 def write_text(path: Path, text: str) -> None:
     with replacing(path) as scratch:
         scratch.write_text(text, encoding="utf-8", newline="")
+
+
+def trouble_with(error: Exception) -> str:
+    """An error from the system or from SQLite, as a message."""
+    if isinstance(error, OSError):
+        cause = f"{error.strerror or error}{f': {error.filename}' if error.filename else ''}"
+        remedy = _REMEDIES.get(error.errno or 0, "Put that right")
+    else:
+        cause, remedy = f"A database cannot be used: {error}", "Free some space, or move the file away if it is damaged"
+    return f"{cause}. {remedy}, and run the command again. Replies in the cache are not paid for twice."

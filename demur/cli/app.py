@@ -2,9 +2,12 @@
 
 import io
 import logging
+import sqlite3
 import sys
+import threading
 import warnings
 from collections.abc import Sequence
+from functools import cache
 from typing import NoReturn
 
 import typer
@@ -12,6 +15,10 @@ import typer
 from demur.cli import ask, calibrate, compare, compile, export, gamble, proofs
 from demur.console import say
 from demur.errors import DemurError, InputError, SetupError
+from demur.files import trouble_with
+from demur.threads import dismiss
+
+INTERRUPTED = 130
 
 app = typer.Typer(
     help="Compile a language model into a program that answers when that pays and refuses when it does not.",
@@ -27,11 +34,20 @@ app.add_typer(proofs.app, name="proofs")
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a character that the terminal lacks is no reason to stop
-    warnings.showwarning = lambda message, *_, **__: say(f"Warning: {message}")
+    warn_once = cache(say)  # imports reset Python's own memory of warnings
+    warnings.showwarning = lambda message, *_, **__: warn_once(f"Warning: {message}")
     logging.getLogger("dspy.clients.lm").setLevel(logging.ERROR)  # truncated replies are counted and reported
     try:
         app(arguments, prog_name="demur")
     except DemurError as error:
         say(f"Error: {error}")
         sys.exit(2 if isinstance(error, InputError | SetupError) else 1)
+    except (OSError, sqlite3.Error) as error:
+        say(f"Error: {trouble_with(error)}")
+        sys.exit(1)
+    except SystemExit as stop:
+        if stop.code == INTERRUPTED:
+            dismiss(threading.enumerate())  # DSPy's optimizers have threads of their own
+            say("Stopped. Replies that reached the cache are not paid for again.")
+        raise
     sys.exit(0)

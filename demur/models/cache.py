@@ -11,11 +11,15 @@ from typing import Any
 from dspy._vendor.lm15.serde import message_from_dict, message_to_dict
 from dspy.lm15 import Message, Request, Response, TokenLogprob, TopLogprob, Usage
 
+from demur.console import say
+
 
 class ReplyCache:
     """A SQLite table from request hash to reply. With no path it lasts for this run only."""
 
     def __init__(self, path: Path | None = None) -> None:
+        self._path, self._is_writable = path, True
+        self._spare: dict[str, Response | None] = {}  # the changes that the file would not take
         self._lock = threading.Lock()
         # SQLite takes an empty name to mean a temporary file, which keeps a long run out of memory.
         self._db = sqlite3.connect(path or "", timeout=60, isolation_level=None, check_same_thread=False)
@@ -23,17 +27,36 @@ class ReplyCache:
         self._db.execute("CREATE TABLE IF NOT EXISTS replies (key TEXT PRIMARY KEY, reply TEXT NOT NULL)")
 
     def get(self, key: str) -> Response | None:
-        with self._lock:
-            row = self._db.execute("SELECT reply FROM replies WHERE key = ?", (key,)).fetchone()
-        return _decoded(json.loads(row[0])) if row else None
+        if key in self._spare:
+            return self._spare[key]
+        try:
+            with self._lock:
+                row = self._db.execute("SELECT reply FROM replies WHERE key = ?", (key,)).fetchone()
+            return _decoded(json.loads(row[0])) if row else None
+        except (sqlite3.Error, ValueError, TypeError, LookupError):  # a damaged entry is asked for again
+            return None
 
     def put(self, key: str, response: Response) -> None:
-        with self._lock:
-            self._db.execute("INSERT OR REPLACE INTO replies VALUES (?, ?)", (key, json.dumps(_encoded(response))))
+        if not self._write("INSERT OR REPLACE INTO replies VALUES (?, ?)", key, json.dumps(_encoded(response))):
+            self._spare[key] = response
 
     def remove(self, key: str) -> None:
+        if not self._write("DELETE FROM replies WHERE key = ?", key):
+            self._spare[key] = None
+
+    def _write(self, statement: str, *values: str) -> bool:
+        """A full disk or a damaged file must not end a run that is being paid for."""
         with self._lock:
-            self._db.execute("DELETE FROM replies WHERE key = ?", (key,))
+            try:
+                if self._is_writable:
+                    self._db.execute(statement, values)
+            except sqlite3.Error as error:
+                self._is_writable = False
+                say(
+                    f"Warning: the cache {self._path or 'in the temporary folder'} cannot be written ({error}). "
+                    "The run goes on, but a later one would pay again. Free some space, or delete it if it is damaged."
+                )
+            return self._is_writable
 
 
 def request_key(request: Request, source: object, sample: object) -> str:

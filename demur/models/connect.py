@@ -4,22 +4,28 @@ import os
 import re
 import sqlite3
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import NoReturn, TypeAlias
 from urllib.parse import urlsplit
 
 import dspy
+from dspy._vendor.lm15.registry import lookup
+from dspy.clients.backend_selection import resolve
 from dspy.clients.engines.lm15_engine import LM15Engine, timeouts_for
-from dspy.lm15 import RouterConfig
+from dspy.lm15 import LM15Error, RouterConfig
 
 from demur.errors import InputError, SetupError
 from demur.files import cache_folder
 from demur.models import weights
 from demur.models.cache import ReplyCache
 from demur.models.embedded import engine_for
-from demur.models.meter import Meter
+from demur.models.meter import Meter, Purse
 from demur.models.model import NO_MODEL, Model, ModelCard, SharedKeys, address_in_environment
+from demur.models.pickling import bare_address
+from demur.models.prices import price_of
 from demur.models.run import Run
+from demur.models.settings import OPENAI_THINKER, SAMPLING, Defaults, defaults_for
 
 ModelLike: TypeAlias = str | os.PathLike[str] | dspy.BaseLM | None
 
@@ -29,15 +35,6 @@ THINKING_TIMEOUT_SECONDS = 900.0
 _SHARED_KEYS = {"any": ("DEMUR_API_KEY", "OPENAI_API_KEY"), "demur": ("DEMUR_API_KEY",), "none": ()}
 _CONVERTIBLE = re.compile(r"HuggingFaceTB/SmolLM2-(?:135M|360M|1\.7B)-Instruct")
 _SERVER_PREFIX = re.compile(r"^(?:openai|hosted_vllm|ollama|ollama_chat)/")
-_OPENAI_THINKER = re.compile(r"(?:^|/)(?:o[1-9](?:-|$)|gpt-5(?!.*-chat))", re.IGNORECASE)
-_OPEN_THINKER = re.compile(r"deepseek-(?:r1|reasoner)|qwq|thinking", re.IGNORECASE)
-
-
-def generation_defaults(name: str) -> tuple[float, int]:
-    """Temperature and output tokens: reasoning models run as their makers advise, all others greedily."""
-    if _OPENAI_THINKER.search(name):
-        return 1.0, 25_000
-    return (0.6, 32_768) if _OPEN_THINKER.search(name) else (0.0, 4096)
 
 
 def connect(
@@ -60,12 +57,22 @@ def connect(
     if api_base and not model:
         raise InputError("--api-base needs --model too: the name that the server knows its model by.")
     name = os.fspath(model or EMBEDDED)
-    card = _card(name, temperature, max_tokens)
-    card = replace(card, shared_keys=shared_keys) if api_base else card
-    if not api_base and is_local(name):
-        return _local(card)
-    timeout = timeout or (TIMEOUT_SECONDS if generation_defaults(name)[0] == 0 else THINKING_TIMEOUT_SECONDS)
-    return _on_server(card, api_base, timeout) if api_base else _hosted(card, timeout)
+    defaults = defaults_for(name, hosted=not api_base and not is_local(name))
+    card = _card(name, defaults, temperature, max_tokens)
+    timeout = timeout or (THINKING_TIMEOUT_SECONDS if defaults.thinks else TIMEOUT_SECONDS)
+    if api_base:
+        made = _on_server(replace(card, shared_keys=shared_keys), api_base, timeout)
+    else:
+        made = _local(card) if is_local(name) else _hosted(card, timeout)
+    made.listed_defaults = _if_listed(name, defaults)
+    address = bare_address(api_base)
+    made.remake = partial(_again, made.card, address, timeout, had_credentials=address != (api_base or None))
+    return made
+
+
+def _again(card: ModelCard, address: str | None, timeout: float, *, had_credentials: bool) -> Model:
+    """After unpickling, credentials come from the environment, and so may an address that holds them."""
+    return reconnect(card, None, (had_credentials and _address_for(card)) or address, timeout=timeout)
 
 
 def reconnect(
@@ -87,17 +94,20 @@ def reconnect(
         return connect(model, api_base, temperature=temperature, max_tokens=max_tokens, timeout=timeout)
     if card.needs_address:
         own_address = own_variable("DEMUR_API_BASE", card.name)
-        api_base = api_base or os.environ.get(own_address)
-        api_base = api_base or (os.environ.get("DEMUR_API_BASE") if card.shared_keys != "none" else None)
+        api_base = api_base or _address_for(card)
         if not api_base and not address_in_environment(card.name):
             raise InputError(
                 f"This program was compiled for {card.name} on your own server, and does not store the address. "
                 f"Give it with --api-base or {own_address if card.shared_keys == 'none' else 'DEMUR_API_BASE'}, or in "
                 "Python with api_base= or lm=."
             )
-    own = _with_settings(card, temperature, max_tokens)
-    settings = {"temperature": own.temperature, "max_tokens": own.max_tokens, "timeout": timeout}
-    return connect(card.name, api_base, **settings, shared_keys=card.shared_keys)  # type: ignore[arg-type]
+    made = connect(card.name, api_base, timeout=timeout, shared_keys=card.shared_keys)
+    return made.as_recorded(_with_settings(card, temperature, max_tokens))
+
+
+def _address_for(card: ModelCard) -> str | None:
+    shared = os.environ.get("DEMUR_API_BASE") if card.shared_keys != "none" else None
+    return os.environ.get(own_variable("DEMUR_API_BASE", card.name)) or shared
 
 
 def own_variable(shared: str, model: str) -> str:
@@ -107,7 +117,9 @@ def own_variable(shared: str, model: str) -> str:
 
 def no_model() -> Model:
     """Stands where a model would, for a memory that answers alone."""
-    return Model(dspy.LM("local/none", engine=_Absent(), cache=False, num_retries=0), NO_MODEL)
+    absent = Model(dspy.LM("local/none", engine=_Absent(), cache=False, num_retries=0), NO_MODEL)
+    absent.remake = no_model
+    return absent
 
 
 class _Absent:
@@ -115,12 +127,18 @@ class _Absent:
         raise SetupError("This program answers from its memory alone. Name a model for anything else with --model.")
 
 
-def for_run(model: Model, *, max_calls: int | None = None, cache: bool = True) -> Model:
+def for_run(model: Model, *, max_calls: int | None = None, cache: bool = True, purse: Purse | None = None) -> Model:
     """A copy whose calls are cached and counted, and which stops the run when it cannot work."""
+    price = price_of(model.card)
+    if purse and purse.max_cost is not None and price is None:
+        raise InputError(
+            f"--max-cost needs the price of {model.card.name}, and only models in DSPy's price list, at their "
+            "provider's own address, have one. Cap this run with --max-calls and --max-tokens."
+        )
     metered: Model = model.copy()
     # Nothing says which weights are behind a custom engine, so its replies are not kept past this run.
     lasting = cache and model.is_identifiable
-    metered.run = Run(Meter(max_calls), _lasting_cache() if lasting else ReplyCache())
+    metered.run = Run(Meter(max_calls, purse=purse, price=price), _lasting_cache() if lasting else ReplyCache())
     return metered
 
 
@@ -132,11 +150,16 @@ def for_application(model: Model, *, cache: bool) -> Model:
 
 
 def _lasting_cache() -> ReplyCache:
-    path = cache_folder() / "replies.sqlite"
     try:
+        path = cache_folder() / "replies.sqlite"
         return ReplyCache(path)
+    except OSError as error:
+        problem = f"The cache folder {error.filename} cannot be made ({error.strerror})."
+    except sqlite3.OperationalError as error:
+        problem = f"The cache {path} cannot be written ({error})."
     except sqlite3.DatabaseError as error:
         raise InputError(f"The cache {path} cannot be used ({error}). Delete it, or pass --no-cache.") from None
+    raise InputError(f"{problem} Set DEMUR_CACHE_DIR to another folder, or pass --no-cache.")
 
 
 def default_threads(model: Model) -> int:
@@ -159,12 +182,18 @@ def is_local(name: str) -> bool:
 
 def _speaks_chat(name: str) -> bool:
     """DSPy would post these to /responses, which most compatible servers lack."""
-    return name.startswith("openai/") and not _OPENAI_THINKER.search(name)
+    return name.startswith("openai/") and not OPENAI_THINKER.search(name)
 
 
-def _card(name: str, temperature: float | None, max_tokens: int | None) -> ModelCard:
-    default_temperature, default_tokens = generation_defaults(name)
-    return _with_settings(ModelCard(name, False, None, default_temperature, default_tokens), temperature, max_tokens)
+def _card(name: str, defaults: Defaults, temperature: float | None, max_tokens: int | None) -> ModelCard:
+    """A temperature that the user gives is tried, whatever DSPy's list says."""
+    rejects = SAMPLING if defaults.temperature is None and temperature is None else ()
+    card = ModelCard(name, False, None, defaults.temperature, defaults.max_tokens, rejects=rejects)
+    return _with_settings(card, temperature, max_tokens)
+
+
+def _if_listed(name: str, defaults: Defaults) -> Defaults | None:
+    return None if defaults == defaults_for(name, hosted=False) else defaults
 
 
 def _with_settings(card: ModelCard, temperature: float | None, max_tokens: int | None) -> ModelCard:
@@ -177,8 +206,25 @@ def _wrapped(lm: dspy.BaseLM, temperature: float | None, max_tokens: int | None)
         lm = lm.copy(model_type="chat")  # as when it is named, so that both send the same requests
     own = lm.kwargs
     custom = bool(own.get("api_base") or own.get("base_url")) or not isinstance(lm.engine, str)
-    card = _card(lm.model, own.get("temperature"), own.get("max_tokens") or own.get("max_completion_tokens"))
-    return Model(lm, _with_settings(replace(card, needs_address=custom), temperature, max_tokens))
+    defaults = defaults_for(lm.model, hosted=not custom)
+    temperature = own.get("temperature") if temperature is None else temperature
+    card = _card(
+        lm.model, defaults, temperature, max_tokens or own.get("max_tokens") or own.get("max_completion_tokens")
+    )
+    made = Model(lm, replace(card, needs_address=custom), key_variable=_key_variable(lm))
+    made.listed_defaults = _if_listed(lm.model, defaults)
+    return made
+
+
+def _key_variable(lm: dspy.BaseLM) -> str | None:
+    """Where DSPy looks for the key, which often is not the provider's name in capitals."""
+    if lm.kwargs.get("api_key") or not isinstance(lm.engine, str):
+        return None
+    try:
+        provider = lookup(resolve(lm).provider)
+    except LM15Error:
+        return None
+    return " or ".join(provider.env_keys if provider else ()) or None
 
 
 def _local(card: ModelCard) -> Model:
@@ -199,23 +245,23 @@ def _on_server(card: ModelCard, api_base: str, timeout: float) -> Model:
         raise InputError("--api-base must be an address such as http://localhost:8000/v1.")
     own, shared = own_variable("DEMUR_API_KEY", card.name), _SHARED_KEYS[card.shared_keys]
     key = next(filter(None, map(os.environ.get, (own, *shared))), "no-key-needed")
+    variable = own if os.environ.get(own) or not shared else " or ".join(shared)
     # DSPy's vLLM route sends `max_tokens`, which every server knows; Ollama ignores OpenAI's newer name for it.
-    route = "openai" if _OPENAI_THINKER.search(card.name) else "hosted_vllm"
+    route = "openai" if OPENAI_THINKER.search(card.name) else "hosted_vllm"
     name = card.name if _SERVER_PREFIX.match(card.name) else f"{route}/{card.name}"
     # Through DSPy's own routing, every call would search its whole price list for this model, at thrice the CPU time.
     provider = LM15Engine(model_type="chat").resolve(name).provider
     url = api_base.rstrip("/")
     config = RouterConfig(api_keys={provider: key}, base_urls={provider: url}, timeouts=timeouts_for(timeout))
     lm = dspy.LM(name, "chat", engine=LM15Engine(config, model_type="chat"), cache=False)
-    return Model(lm, replace(card, needs_address=True), address=url, key_variable=" or ".join(shared) or own)
+    return Model(lm, replace(card, needs_address=True), address=url, key_variable=variable)
 
 
 def _hosted(card: ModelCard, timeout: float) -> Model:
-    provider, _, rest = card.name.partition("/")
-    if not rest:
+    if not card.name.partition("/")[2]:
         raise InputError(
             f"Unknown model {card.name!r}. Give provider/name (such as openai/gpt-4o-mini), a .gguf file, "
             "or add --api-base for your own server."
         )
     lm = dspy.LM(card.name, "chat" if _speaks_chat(card.name) else "auto", timeout=timeout, cache=False)
-    return Model(lm, card, key_variable=f"{provider.upper()}_API_KEY")
+    return Model(lm, card, key_variable=_key_variable(lm))

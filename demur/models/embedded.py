@@ -57,7 +57,13 @@ class LlamaEngine:
         return slot
 
     def _start(self) -> Any:
-        import xllamacpp
+        try:
+            import xllamacpp
+        except ImportError as error:
+            remedy = "Install the package xllamacpp again."
+            if "libgomp" in str(error):
+                remedy = "Install OpenMP: `apt install libgomp1`, or `dnf install libgomp`."
+            raise SetupError(f"llama.cpp, which runs local models, could not start ({error}). {remedy}") from None
 
         params = xllamacpp.CommonParams()
         params.model.path = str(self.weights)

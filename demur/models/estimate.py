@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from statistics import fmean
 
-from demur.models.model import ModelCard
+from demur.models.model import Model, ModelCard
 from demur.models.prices import price_of
+from demur.models.settings import defaults_for
 from demur.question import Question, Task
 from demur.reports import Estimate
 
@@ -28,14 +29,22 @@ def estimate(
     asked = fmean(len(q.question) + (0 if task.labels else sum(len(c) + 4 for c in q.choices)) for q in questions)
     shared = len(task.instructions) + sum(len(name) + len(meaning) + 6 for name, meaning in task.labels.items())
     read = INSTRUCTION_TOKENS + (shared + asked * (1 + demos)) / CHARACTERS_PER_TOKEN
-    thinks = (card.max_tokens or 0) > 16_000
+    thinks = defaults_for(card.name, hosted=card.is_hosted).thinks or (card.max_tokens or 0) > 16_000
     written = THINKING_TOKENS if thinks else DIRECT_REPLY_TOKENS + reasoned_share * REASONED_REPLY_TOKENS
+    written = min(written, card.max_tokens or written)
     price = price_of(card)
     return {
         "calls": calls,
         "tokens": round(calls * (read + written)),
         "cost": calls * price.of(read, written) if price else None,
     }
+
+
+def watch(model: Model, estimated: Estimate) -> Estimate:
+    """Have the estimate corrected aloud, if the model's first replies show that it is far out."""
+    model.meter.expected_calls += estimated["calls"]
+    model.meter.expected_cost += estimated["cost"] or 0.0
+    return estimated
 
 
 def describe(estimated: Estimate) -> str:

@@ -2,21 +2,28 @@
 
 import threading
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
+from time import monotonic
 from typing import TYPE_CHECKING, NoReturn
 
-from dspy.lm15 import Usage
+from dspy.lm15 import Request, Response, Usage
 
-from demur.errors import ModelError, OutOfCalls
+from demur.console import say
+from demur.errors import InputError, ModelError, OutOfCalls, OutOfMoney
+from demur.models.failures import may_be_billed
+from demur.threads import stop_if_dismissed
 
 if TYPE_CHECKING:
     from demur.models.model import ModelCard
+    from demur.models.prices import Price
 
 RECENT_CALLS = 100
 ENOUGH_TO_JUDGE = 15
+REVIEWS = (10, 100, 1000)  # the numbers of replies after which the estimate is checked
+WORTH_CORRECTING = 1.5
 
 
 @dataclass(slots=True)
@@ -55,11 +62,51 @@ def itemise(usage: Usage, card: "ModelCard | None" = None) -> None:
         bill.add_tokens(usage)
 
 
+class Purse:
+    """A hard cap in US dollars, which all the models of one command draw on. `Purse(None)` has no cap."""
+
+    def __init__(self, max_cost: float | None = None) -> None:
+        if max_cost is not None and not max_cost >= 0:
+            raise InputError("--max-cost is a number of US dollars, such as 2.50.")
+        self.max_cost = max_cost
+        self.spent = 0.0
+        self._in_flight: list[float] = []
+        self._changed = threading.Condition()
+
+    def reserve(self, most: float) -> None:
+        """Set aside the most that a call can cost. If the calls in flight may leave too little, wait and see."""
+        with self._changed:
+            while self.max_cost is not None and most and self.spent + sum(self._in_flight) + most > self.max_cost:
+                if self.spent + most > self.max_cost:
+                    raise OutOfMoney(
+                        f"The cap on cost ran out: ${self.spent:,.2f} is spent, and the next call could cost up to "
+                        f"${most:,.4f}. Raise --max-cost, or lower --max-tokens."
+                    )
+                self._changed.wait()
+            self._in_flight.append(most)
+
+    def settle(self, most: float, cost: float) -> None:
+        with self._changed:
+            self._in_flight.remove(most)
+            self.spent += cost
+            self._changed.notify_all()
+
+
 class Meter:
     """`paid` counts every request that was sent, retries included."""
 
-    def __init__(self, max_calls: int | None = None, *, endures_outages: bool = False) -> None:
+    def __init__(
+        self,
+        max_calls: int | None = None,
+        *,
+        endures_outages: bool = False,
+        purse: Purse | None = None,
+        price: "Price | None" = None,
+    ) -> None:
         self.max_calls = max_calls
+        self.purse, self.price = purse, price
+        self.expected_calls, self.expected_cost = 0, 0.0
+        self._replies = 0
         self.endures_outages = endures_outages
         self.paid = Spend()
         self.seconds = 0.0
@@ -68,6 +115,28 @@ class Meter:
         self._usable = self._unusable = 0
         self._recent: deque[bool] = deque(maxlen=RECENT_CALLS)
         self._lock = threading.Lock()
+
+    def charged(self, request: Request, send: Callable[[], Response]) -> Response:
+        """One call, if the caps allow it. Where its cost is not reported, the cap assumes the worst."""
+        purse = self.purse if self.purse and self.purse.max_cost is not None else None
+        most, cost = self.price.at_most(request) if purse and self.price else 0.0, 0.0
+        if purse:
+            purse.reserve(most)
+        try:
+            stop_if_dismissed()
+            self.admit()
+            started = monotonic()
+            response = send()
+            read, written = response.usage.input_tokens, response.usage.output_tokens
+            cost = self.price.of(read, written) if self.price and read and written is not None else most
+        except BaseException as error:
+            cost = most if may_be_billed(error) else 0.0
+            raise
+        finally:
+            if purse:
+                purse.settle(most, cost)
+        self.succeeded(response.usage, monotonic() - started)
+        return response
 
     def admit(self) -> None:
         with self._lock:
@@ -82,6 +151,9 @@ class Meter:
             self.has_succeeded = True
             self.paid.add_tokens(usage)
             self.seconds += seconds
+            self._replies += 1
+            if self._replies in REVIEWS:
+                self._correct_estimate()
         self.served()
 
     def served(self) -> None:
@@ -108,6 +180,18 @@ class Meter:
     def stop(self, error: ModelError) -> NoReturn:
         self._fatal = self._fatal or error
         raise self._fatal
+
+    def _correct_estimate(self) -> None:
+        if not (self.price and self.expected_cost and self.paid.input_tokens):
+            return
+        likely = self.price.of(self.paid.input_tokens, self.paid.output_tokens) / self._replies * self.expected_calls
+        if not 1 / WORTH_CORRECTING < likely / self.expected_cost < WORTH_CORRECTING:
+            cap = " --max-cost sets a cap." * (likely > self.expected_cost and not (self.purse and self.purse.max_cost))
+            say(
+                f"Going by its first {self._replies:,} replies, this model will cost about ${likely:,.2f}, not "
+                f"${self.expected_cost:,.2f}, less any calls in the cache.{cap}"
+            )
+            self.expected_cost = likely
 
     def _stop_if_most(self, failures: int, calls: int, cause: str) -> None:
         if calls >= ENOUGH_TO_JUDGE and failures > calls / 2 and not self.endures_outages:

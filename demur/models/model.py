@@ -2,9 +2,10 @@
 
 import asyncio
 import os
-from dataclasses import dataclass, replace
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from functools import partial
-from time import monotonic, sleep
 from typing import Any, Literal, Self
 
 import dspy
@@ -15,12 +16,16 @@ from dspy.utils.exceptions import is_retryable_lm_error
 
 from demur.errors import ModelError, SetupError
 from demur.models.cache import request_key
-from demur.models.failures import cause_of, is_unreachable, remedy
+from demur.models.failures import cause_of, is_unreachable, raise_if_withheld, remedy, wait_asked_for
 from demur.models.meter import Meter, itemise
+from demur.models.pickling import bare_address, packed, unpacked, without_secrets
 from demur.models.run import Run
+from demur.models.settings import Defaults, Lessons, allowed
+from demur.threads import sleep
 
 TOP_TOKENS = 10
 LONGEST_WAIT = 300
+TRIES_FOR_TOKENS = 3
 
 SharedKeys = Literal["any", "demur", "none"]
 
@@ -32,9 +37,16 @@ class ModelCard:
     name: str
     needs_address: bool = False  # reached through --api-base or a custom LM, so the name alone must not be called
     weights: str | None = None  # SHA-256 of a local file
-    temperature: float | None = None
+    temperature: float | None = None  # None: send none
     max_tokens: int | None = None
     shared_keys: SharedKeys = "any"  # which its server may be sent, of those that name no model
+    # These can be learnt in mid-run, and the card still stands for the same model.
+    rejects: tuple[str, ...] = field(default=(), compare=False)  # settings that are never sent, whoever asks
+    most_top_tokens: int | None = field(default=None, compare=False)  # its server's limit on alternatives to a token
+
+    @property
+    def is_hosted(self) -> bool:
+        return not self.needs_address and self.weights is None
 
 
 NO_MODEL = ModelCard("no model")  # of a program that answers from its memory alone
@@ -46,15 +58,22 @@ def address_in_environment(name: str) -> str | None:
     return os.environ.get(f"{provider}_API_BASE") or os.environ.get(f"{provider}_BASE_URL")
 
 
+class _Outdated(Exception):
+    """The request holds a setting that the server is now known to reject."""
+
+
 class Model(dspy.BaseLM):
     top_tokens: int | None = None  # if set, every call asks for token probabilities, with this many alternatives
+    is_probing = False  # whether it is still to be found out if there are token probabilities
+    listed_defaults: Defaults | None = None  # where DSPy's list of models changed them
+    remake: Callable[[], "Model"] | None = None  # for a model that was named: holds no key, and connects again
 
     def __init__(
-        self, lm: dspy.BaseLM, card: ModelCard, *, address: str | None = None, key_variable: str = "the provider's key"
+        self, lm: dspy.BaseLM, card: ModelCard, *, address: str | None = None, key_variable: str | None = None
     ) -> None:
         super().__init__(lm.model, cache=False, num_retries=lm.num_retries)
         self.kwargs = generation_options(lm, {"temperature": card.temperature, "max_tokens": card.max_tokens})
-        self.card = card
+        self._card, self._lessons = card, Lessons()
         self.key_variable = key_variable
         self.run: Run | None = None  # an application has none
         self._lm = lm.copy(num_retries=0)  # retries happen here, where the meter sees them
@@ -64,9 +83,23 @@ class Model(dspy.BaseLM):
             self.card = replace(card, needs_address=True)
 
     @property
+    def card(self) -> ModelCard:
+        """With the settings that are really sent."""
+        card, learnt = self._card, self._lessons
+        if not learnt.rejects and learnt.most_top_tokens is None:
+            return card
+        dropped: dict[str, Any] = {name: None for name in ("temperature", "max_tokens") if name in learnt.rejects}
+        most = card.most_top_tokens if learnt.most_top_tokens is None else learnt.most_top_tokens
+        return replace(card, rejects=tuple(sorted({*card.rejects, *learnt.rejects})), most_top_tokens=most, **dropped)
+
+    @card.setter
+    def card(self, card: ModelCard) -> None:
+        self._card = card
+
+    @property
     def prefills(self) -> bool:
         """Whether the model runs in this process, where a reply can be begun for it."""
-        return self.card.weights is not None
+        return self._card.weights is not None
 
     @property
     def meter(self) -> Meter:
@@ -99,17 +132,33 @@ class Model(dspy.BaseLM):
 
     def with_settings(self, temperature: float | None, max_tokens: int | None) -> Self:
         model: Self = self.copy()
-        model.card = replace(self.card, temperature=temperature, max_tokens=max_tokens)
-        model.kwargs = generation_options(self._lm, {"temperature": temperature, "max_tokens": max_tokens})
+        settings: dict[str, Any] = {"temperature": temperature, "max_tokens": max_tokens}
+        rejects = tuple(name for name in self._card.rejects if settings.get(name) is None)
+        model.card = replace(self._card, rejects=rejects, **settings)
+        model.kwargs = generation_options(self._lm, settings)
         return model
+
+    def as_recorded(self, card: ModelCard) -> Self:
+        """With the settings on a saved program's card, and without those that its server rejected."""
+        model: Self = self.copy()
+        model.card = replace(self._card, rejects=card.rejects, most_top_tokens=card.most_top_tokens)
+        return model.with_settings(card.temperature, card.max_tokens)
 
     @with_callbacks
     def __call__(self, prompt: Request | str, **options: Any) -> Any:
         if isinstance(prompt, str):  # as DSPy's optimizers ask for new instructions
             return [self(build_request(self, prompt, options)).text]
-        request = self._as_sent(prompt)
-        send = partial(self._send, request, options)
-        response = self.run.reply(self._key(request, options), send) if self.run else send()
+        is_whole = partial(self._is_whole, prompt)
+        while True:
+            request = self._as_sent(prompt)
+            send = partial(self._send, request, options)
+            try:
+                response = self.run.reply(self._key(request, options), send, is_whole) if self.run else send()
+                break
+            except _Outdated:
+                continue
+        self._lessons.accept(request.config)
+        self._lessons.gives_tokens |= bool(response.logprobs)
         itemise(response.usage, self.card)
         return response
 
@@ -119,51 +168,100 @@ class Model(dspy.BaseLM):
     def reject(self, request: Request, cause: str) -> None:
         """Note that the reply to this request was unreadable. Local weights would only write it again, so it stays."""
         if self.run and not self.prefills:
-            self.run.reject(self._key(request, {}), cause)
+            self.run.reject(self._key(self._as_sent(request), {}), cause)
 
     def __deepcopy__(self, memo: dict[int, object]) -> Self:
         return self  # copies of a program share one connection, one cache and one meter
 
+    def __copy__(self) -> Self:
+        model = object.__new__(type(self))
+        vars(model).update(vars(self))
+        return model
+
+    def __getstate__(self) -> dict[str, Any]:
+        """No key, header or password, no run, and no record of past calls."""
+        connection = {"_lm": None if self.remake else packed(self._lm), "_address": bare_address(self._address)}
+        return vars(self) | connection | {"kwargs": without_secrets(self.kwargs), "run": None, "history": []}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if not self.remake:
+            self._lm = unpacked(state["_lm"])
+            return
+        fresh = self.remake()
+        self._lm, self._address, self.key_variable = fresh._lm, fresh._address, fresh.key_variable
+        if fresh.card.weights != self._card.weights:
+            warnings.warn(f"{self._card.name} has other weights now, so confidences may be wrong.", stacklevel=2)
+            self.card = replace(self._card, weights=fresh.card.weights)
+
     def _as_sent(self, request: Request) -> Request:
+        """The same object, if nothing in it has to change."""
         # Locally they cost nothing, and asking every time lets all methods share their answers.
-        top = TOP_TOKENS if self.prefills else self.top_tokens
-        return request if top is None else replace(request, config=replace(request.config, logprobs=top))
+        top, card = TOP_TOKENS if self.prefills else self.top_tokens, self.card
+        config = request.config if top in (None, request.config.logprobs) else replace(request.config, logprobs=top)
+        config = allowed(config, card.rejects, card.most_top_tokens)
+        return request if config == request.config else replace(request, config=config)
 
     def _key(self, request: Request, options: dict[str, Any]) -> str:
-        source = self.card.weights or (request.model, self._address, self._lm.model_type)
+        source, config = self.card.weights or (request.model, self._address, self._lm.model_type), request.config
+        if self.listed_defaults and (config.temperature, config.max_tokens) == self.listed_defaults[:2]:
+            plain = Defaults()  # under which earlier versions kept this model's replies
+            request = replace(request, config=replace(config, temperature=plain[0], max_tokens=plain[1]))
         return request_key(request, source, options.get("rollout_id", self.kwargs.get("rollout_id")))
 
+    def _lacks_tokens(self, request: Request, response: Response) -> bool:
+        is_due = request.config.logprobs is not None and response.finish_reason == "stop" and not self.prefills
+        return is_due and not response.logprobs
+
+    def _is_whole(self, asked: Request, response: Response) -> bool:
+        """Routers now and then leave out token probabilities. Some models never have them, and their replies last."""
+        if response.logprobs or not self._lacks_tokens(self._as_sent(asked), response):
+            return True
+        return not self._lessons.gives_tokens and (self.is_probing or asked.config.logprobs is None)
+
     def _send(self, request: Request, options: dict[str, Any]) -> Response:
+        for _ in range(TRIES_FOR_TOKENS):
+            response = self._send_with_retries(request, options)
+            if not (self._lessons.gives_tokens and self._lacks_tokens(request, response)):
+                break
+        return response
+
+    def _send_with_retries(self, request: Request, options: dict[str, Any]) -> Response:
         meter, attempt = self.meter, 0
-        while True:
+        while self._as_sent(request) is request:
+            was_served = False
             try:
-                return self._send_once(request, options, meter)
+                response = meter.charged(request, partial(self._send_once, request, options))
+                was_served = True
+                raise_if_withheld(response)
+                return response
             except dspy.LMError as error:
+                if lesson := self._lessons.learn(error, request.config):
+                    warnings.warn(f"{self.card.name} {lesson}.", stacklevel=1)
+                    break
+                wait = wait_asked_for(error)
                 self._explain(error)
                 if not is_retryable_lm_error(error):
-                    meter.unusable(error.message, was_served=False)
+                    meter.unusable(error.message, was_served=was_served)
                     raise
                 # A long batch must not wait out every retry on every row for a server that was never there.
                 if attempt == self.num_retries or (self.run and not meter.has_succeeded and is_unreachable(error)):
                     meter.outage(error.message)
                     raise
-                sleep(min(2**attempt if error.retry_after is None else error.retry_after, LONGEST_WAIT))
+                sleep(min(2**attempt if wait is None else wait, LONGEST_WAIT))
                 attempt += 1
+        raise _Outdated
 
-    def _send_once(self, request: Request, options: dict[str, Any], meter: Meter) -> Response:
-        meter.admit()
-        started = monotonic()
+    def _send_once(self, request: Request, options: dict[str, Any]) -> Response:
         try:
             # Tracers see this object's calls and not the inner ones, whose errors may still quote a key.
             with dspy.context(disable_history=True, callbacks=[]):
-                response = self._lm(request, **{**options, "cache": False})
+                return self._lm(request, **{**options, "cache": False})
         except ImportError:
             raise SetupError(
                 f"DSPy does not know the provider of {self.card.name}. Check --model, add --api-base for your own "
                 "server, or install dspy[litellm] for further providers."
             ) from None
-        meter.succeeded(response.usage, monotonic() - started)
-        return response
 
     def _explain(self, error: dspy.LMError) -> None:
         """Reword the error in place. In a run, stop at one that every further call would repeat."""

@@ -7,6 +7,7 @@ import dspy
 from dspy.lm15 import Response
 
 from demur.models.cache import ReplyCache
+from demur.models.failures import is_blocked
 from demur.models.meter import Meter
 
 
@@ -21,15 +22,18 @@ class Run:
         self._first_call = threading.Lock()
         self._has_tried = False
 
-    def reply(self, key: str, send: Callable[[], Response]) -> Response:
-        """The reply to the request with this key, sent only if nobody has it or is waiting for it."""
+    def reply(self, key: str, send: Callable[[], Response], is_whole: Callable[[Response], bool]) -> Response:
+        """The reply to the request with this key, sent only if nobody has it or is waiting for it.
+
+        One that is not whole serves this run only.
+        """
         if self._cache is None:
             return self._first_alone(send)
         mine = threading.Event()
         while (other := self._in_flight.setdefault(key, mine)) is not mine:
             other.wait()
         try:
-            return self._remembered(key, send, self._cache)
+            return self._remembered(key, send, is_whole, self._cache)
         finally:
             del self._in_flight[key]
             mine.set()
@@ -41,19 +45,23 @@ class Run:
             self._cache.remove(key)
             self.meter.unusable(cause, was_served=True)
 
-    def _remembered(self, key: str, send: Callable[[], Response], cache: ReplyCache) -> Response:
+    def _remembered(
+        self, key: str, send: Callable[[], Response], is_whole: Callable[[Response], bool], cache: ReplyCache
+    ) -> Response:
         if key in self._turned_down:
             raise self._turned_down[key].with_traceback(None)
-        if response := cache.get(key) or self._unreadable.get(key):
+        kept = cache.get(key)
+        if response := kept if kept and is_whole(kept) else self._unreadable.get(key):
             if key not in self._seen:
                 self.meter.served()
         else:
             try:
                 response = self._first_alone(send)
-            except dspy.LMInvalidRequestError as error:
-                self._turned_down[key] = error
+            except dspy.LMError as error:
+                if isinstance(error, dspy.LMInvalidRequestError) or is_blocked(error):
+                    self._turned_down[key] = error
                 raise
-            cache.put(key, response)
+            (cache if is_whole(response) else self._unreadable).put(key, response)
         self._seen.add(key)
         return response
 

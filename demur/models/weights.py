@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,8 @@ CHECKPOINT_FILES = ("config.json", "tokenizer.json", "tokenizer_config.json", "m
 def converted(repo: str) -> Path:
     """The GGUF file for a Hugging Face repository, made on first use."""
     path = cache_folder() / "models" / f"{repo.rpartition('/')[2]}-q8_0.gguf"
+    if path.exists():  # then the folder may be read-only
+        return path
     path.parent.mkdir(exist_ok=True)
     with FileLock(path.with_suffix(".lock")):
         if not path.exists():
@@ -35,10 +38,13 @@ def fingerprint(path: Path) -> str:
     stat = path.stat()
     state = f"{path.resolve()} {stat.st_size} {stat.st_mtime_ns} {stat.st_ctime_ns}"
     note = cache_folder() / "fingerprints" / hashlib.sha256(state.encode()).hexdigest()
-    if not note.exists():
-        with path.open("rb") as weights:
-            write_text(note, hashlib.file_digest(weights, "sha256").hexdigest())
-    return note.read_text(encoding="utf-8")
+    if note.exists() and (known := note.read_text(encoding="utf-8")):
+        return known
+    with path.open("rb") as weights:
+        digest = hashlib.file_digest(weights, "sha256").hexdigest()
+    with suppress(OSError):  # the note only saves time
+        write_text(note, digest)
+    return digest
 
 
 def _download(repo: str) -> dict[str, Path]:

@@ -10,21 +10,23 @@ from demur.programs.skills.answer import Answer
 from demur.question import Question, Task
 
 PROBES = 5
+ENOUGH_LACKING = 3
 
 
 def gives_logprobs(runner: Runner, task: Task, questions: Sequence[Question]) -> bool:
-    """Ask as the first trial will. A server that rejects the request for them counts as giving none."""
-    answer = Answer(task, logprobs=True, sheet=not task.labels)
+    """Ask as the first trial will. A router may leave them out of a reply or two, and have them for the rest."""
+    answer, lacking = Answer(task, logprobs=True, sheet=not task.labels), 0
+    model = runner.model.copy(is_probing=True)
     for question in questions[:PROBES]:
         try:
-            with runner.model.in_use():
-                guess = answer(question=question.question, choices=list(question.choices))
+            with model.in_use():
+                if answer(question=question.question, choices=list(question.choices)).token_probabilities:
+                    return True
+            lacking += 1
         except dspy.DSPyError as error:
             if "logprob" in error.message.lower():
                 break
-        else:
-            if guess.token_probabilities:
-                return True
+        if lacking == ENOUGH_LACKING or "logprobs" in model.card.rejects:
             break
     say(f"{runner.model.card.name} gives no token probabilities, so its stated confidence is used.")
     return False
