@@ -23,6 +23,11 @@ def inert(cell: object) -> object:
     return f"'{cell}" if is_formula else cell
 
 
+def as_written(cell: object) -> object:
+    """The cell as it was before `inert`."""
+    return cell[1:] if isinstance(cell, str) and cell.startswith("'") and inert(cell[1:]) == cell else cell
+
+
 def as_csv(rows: Iterable[Sequence[object]]) -> str:
     text = io.StringIO()
     csv.writer(text).writerows(map(inert, row) for row in rows)

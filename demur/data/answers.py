@@ -1,6 +1,7 @@
 """Settle what a file's answers mean. Where two readings differ, ask rather than guess."""
 
 import re
+import warnings
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
@@ -12,6 +13,7 @@ from demur.question import MAX_LABELS, MAX_MEMORY_LABELS, Question, fold
 
 _LETTER = re.compile(r"\(?([A-Za-z])[.)]?")
 _WHOLE_NUMBER = re.compile(r"^(-?\d+)\.00?$")
+_FAILED_CELL = re.compile(r"#(?:N/A|NAME\?|(?:DIV/0|VALUE|REF|NUM|NULL|SPILL)!)|nan|NaN|<NA>")
 _INDEX = re.compile(r"(\d{1,9})(?:\.0)?")
 
 
@@ -52,6 +54,12 @@ def fixed_labels(rows: Sequence[Row], described: Mapping[str, str]) -> dict[str,
             place = next(row.place for row in rows if label_key(as_text(row.answer)) == label_key(spelling))
             raise InputError(f"{place}: The label {spelling!r} is not in the list of labels.")
         names.setdefault(label_key(spelling), spelling)
+    for failed in () if described else filter(_FAILED_CELL.fullmatch, spellings):
+        place = next(row.place for row in rows if as_text(row.answer) == failed)
+        warnings.warn(
+            f"{place}: {failed!r} marks a missing value, and is taken for a label. Mend or remove such rows.",
+            stacklevel=3,
+        )
     # Hundreds of answers that hardly recur are open answers, and not labels.
     most = MAX_MEMORY_LABELS if described or len(rows) >= 2 * len(names) else MAX_LABELS
     if not 2 <= len(names) <= most:

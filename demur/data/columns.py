@@ -62,6 +62,11 @@ class Layout:
         return (named,) if isinstance(named, str) else tuple(named)
 
     @property
+    def names_its_columns(self) -> bool:
+        """Whether the header is looked for by given names, and not by a guess among common ones."""
+        return bool(self.question_column)
+
+    @property
     def usual_questions(self) -> tuple[str, ...]:
         """The names to look for where no flag gives any."""
         return QUESTION_NAMES
@@ -99,9 +104,15 @@ class InformedLayout(Layout):
 
     def questions_among(self, names: Sequence[str]) -> tuple[str, ...]:
         names = [name for name in names if name not in self.ids]
-        if not self.question_column and not set(map(simplified, names)).isdisjoint(map(simplified, self.remembered)):
-            return self.remembered
-        return super().questions_among(names)
+        missing = [name for name in self.remembered if not _first_of(names, [name])]
+        if self.question_column or len(missing) == len(self.remembered):
+            return super().questions_among(names)
+        if missing:
+            raise InputError(
+                f"There is no column called {missing[0]!r}, and the program's questions are made of "
+                f"{' and '.join(map(repr, self.remembered))}. Add it, or name others with --question-column."
+            )
+        return self.remembered
 
 
 @dataclass(frozen=True)
@@ -109,6 +120,10 @@ class NamedColumns(Layout):
     """For a table of something other than questions. `wanted` pairs a flag (or "") with its column's usual names."""
 
     wanted: tuple[tuple[str, tuple[str, ...]], ...] = ()
+
+    @property
+    def names_its_columns(self) -> bool:
+        return True
 
     def header_score(self, cells: Iterable[str]) -> int:
         names = set(map(simplified, cells))
@@ -180,7 +195,8 @@ def choices_among(names: Sequence[str]) -> tuple[str, ...]:
     return (listed,) if (listed := _first_of(names, CHOICES_NAMES)) else _option_columns(names)
 
 
-def own_answers(names: Sequence[str]) -> tuple[str, ...]:
+@lru_cache(maxsize=256)
+def own_answers(names: tuple[str, ...]) -> tuple[str, ...]:
     """In a file of demur's decisions, the columns in which it wrote its answers. In any other file, none."""
     plain = set(map(simplified, names))
     if "bestguess" not in plain and not ("action" in plain and plain & {"confidence", "threshold", "runnersup"}):

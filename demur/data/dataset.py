@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from demur.data import answers
-from demur.data.columns import InformedLayout, Layout, own_answers, simplified
+from demur.data.columns import InformedLayout, Layout, NamedColumns, own_answers, simplified
 from demur.data.hub import NAMED
 from demur.data.parts import is_hidden
 from demur.data.rows import Row, read_row
@@ -20,8 +20,10 @@ from demur.data.sources import name_of, read_source
 from demur.data.tables import Record, as_text, read_file
 from demur.errors import InputError
 from demur.question import Question, Task
+from demur.spreadsheet import as_written
 
 MAX_ROWS = 2_000_000
+_LABEL_COLUMNS = (("", ("label",)),)
 
 Labels = Mapping[str, str] | Sequence[str] | str | os.PathLike[str] | None
 
@@ -110,6 +112,8 @@ def _rows(records: Iterable[Record], name: str, layout: Layout) -> list[Row]:
     for number, record in enumerate(records, 1):
         if number > MAX_ROWS:
             raise InputError(f"{name} has more than the limit of {MAX_ROWS:,} rows. A sample of it is enough.")
+        if own_answers(tuple(record.cells)):
+            record = Record(record.place, {name: as_written(cell) for name, cell in record.cells.items()})
         row = read_row(record, number, layout)
         if row.columns.answer is None:
             raise InputError(f"{row.place}: {_no_answer_column(tuple(record.cells), layout)}")
@@ -147,7 +151,7 @@ def read_labels(labels: Labels, layout: Layout) -> dict[str, str]:
     if not isinstance(labels, str | os.PathLike):
         return dict(labels) if isinstance(labels, Mapping) else dict.fromkeys(labels or (), "")
     described: dict[str, str] = {}
-    for place, cells in read_file(Path(labels), Layout(question_column="label", encoding=layout.encoding)):
+    for place, cells in read_file(Path(labels), NamedColumns(wanted=_LABEL_COLUMNS, encoding=layout.encoding)):
         named = {simplified(column): as_text(cell) for column, cell in cells.items()}
         if "label" not in named:  # a JSON object from label to description
             described |= {name.strip(): as_text(meaning) for name, meaning in cells.items()}

@@ -11,7 +11,7 @@ def header_among(rows: Sequence[Sequence[str]], layout: Layout) -> int | None:
     for at, row in enumerate(rows):
         score, wide = layout.header_score(row), width(row)
         # Under a row as wide as itself, this may be data in which a cell happens to read "question".
-        is_sure = score > 1 or bool(layout.question_column) or _starts_a_block(rows, at)
+        is_sure = score > 1 or layout.names_its_columns or _starts_a_block(rows, at)
         # A title such as "Ticket" names a column too, and gives way to a wider row.
         if score and (wide > widest or (is_sure and wide > best_rank[1])) and (score, wide) > best_rank:
             best, best_rank = at, (score, wide)

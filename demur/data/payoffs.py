@@ -65,6 +65,8 @@ def _cells(payoffs: Any, names: dict[str, str], encoding: str) -> Iterator[Cell]
 
 
 def _label(text: str, names: dict[str, str], place: str, *others: str) -> str:
+    if not text:
+        raise InputError(f"{place}: A label or action is empty. Write {ANY} to mean any label.")
     if (key := label_key(text)) not in names:
         nearest = get_close_matches(key, [*names, *others], 1, cutoff=0)[0]
         raise InputError(f"{place}: There is no label {text!r}. The nearest is {names.get(nearest, nearest)!r}.")

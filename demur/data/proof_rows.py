@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from demur.data.answers import label_key
 from demur.data.columns import NamedColumns, simplified
 from demur.data.rows import as_list
 from demur.data.tables import as_text, read_file
@@ -34,7 +35,7 @@ def read_graded(path: Path, encoding: str = "utf-8-sig", sheet: str | None = Non
         try:
             if not context:
                 raise InputError("The context is empty.")
-            if (label := as_text(named.get("goldlabel")).lower()) not in _LABELS:
+            if (label := label_key(as_text(named.get("goldlabel")))) not in _LABELS:
                 raise InputError(f"gold_label must be true or false, not {label!r}.")
             row = {name: as_text(named.get(name)) for name in (*GROUPS, "error")}
             row |= {"id": as_text(named.get("id")) or str(number), "context": context, "query": query, "reply": reply}

@@ -113,7 +113,7 @@ def _under_header(rows: Rows, layout: Layout, name: str, unit: str) -> Iterator[
                 f"{name}, {unit} {line}: {len(row)} cells under {len(header)} columns. "
                 "Put text that contains the separator in double quotes."
             )
-        if any(row) and row != header:  # pasted exports repeat it
+        if any(row) and row not in (header, ["```"]):  # pasted exports repeat it, and chats end in a fence
             cells = zip(header, chain(row, [""] * len(header)), strict=False)
             yield Record(f"{name}, {unit} {line}", {column: cell for column, cell in cells if column})
 

@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 
 from demur import InputError, Layout, Risk
-from demur.data.dataset import load_dataset
+from demur.data.dataset import load_dataset, read_labels
 from demur.data.logs import read_log
 from demur.data.requests import read_requests
 from demur.question import Task
@@ -194,3 +194,20 @@ def test_truth_is_an_answer_column_that_may_be_partly_filled():
     rows = [{"text": text, "Truth": truth} for text, truth in zip("abc", ("x", "", "y"), strict=True)]
     with pytest.warns(UserWarning, match="no answer"):
         assert answers(saved(json.dumps(rows), "data.json")) == ["x", "y"]
+
+
+def test_text_that_ask_kept_from_a_spreadsheet_reads_back_as_it_was():
+    loaded = load_dataset(saved("text,best_guess,truth\n'=1+1,x,'@home\n'tis,x,x\n"))
+    assert [(question.question, question.answer) for question in loaded.questions] == [("=1+1", "@home"), ("'tis", "x")]
+
+
+@pytest.mark.parametrize("failed", ["#N/A", "#DIV/0!", "nan"])
+def test_a_failed_formula_is_no_label_in_silence(failed):
+    with pytest.warns(UserWarning, match="line 3: .* marks a missing value"):
+        load_dataset(saved(f"text,label\na,x\nb,{failed}\n"))
+
+
+def test_a_list_of_labels_pasted_from_a_chat_or_lacking_its_column():
+    assert read_labels(saved("```csv\nlabel\nx\ny\n```\n"), Layout()) == {"x": "", "y": ""}
+    with pytest.raises(InputError, match=r"no column called 'label' among: team, description\.$"):
+        read_labels(saved("team,description\nx,y\n"), Layout())

@@ -270,5 +270,6 @@ def test_a_hub_id_with_numbered_classes_and_hidden_test_labels(hub):
     features = datasets.Features(text=datasets.Value("string"), label=datasets.ClassLabel(names=["sad", "glad"]))
     labels = {"train": [0, 1], "validation": [1, 1], "test": [-1, -1]}
     hub({k: datasets.Dataset.from_dict({"text": ["a", "b"], "label": v}, features) for k, v in labels.items()})
-    loaded = load_dataset("someone/moods")
+    with pytest.warns(UserWarning, match="Passed over test"):
+        loaded = load_dataset("someone/moods")
     assert [q.answer for q in loaded.questions + loaded.held_out] == ["sad", "glad", "glad", "glad"]

@@ -81,3 +81,20 @@ def test_out_is_no_input_and_has_a_format(out, message):
     check_out(Path("compiled/decided.csv"), *inputs)
     with pytest.raises(InputError, match=message):
         check_out(Path(out), *inputs)
+
+
+@pytest.mark.slow
+def test_a_program_reads_the_columns_that_it_was_compiled_from(cli, serve):
+    endpoint = serve(lambda call: "ANSWER: billing\nCONFIDENCE: 90%")
+    rows = "".join(f"{n},Charge {n},Paid {n} times,{'billing' if n % 9 else 'other'}\n" for n in range(100, 140))
+    Path("old.csv").write_text(f"Ticket,Subject,Details,label\n{rows}")
+    columns = ["--question-column", "Subject", "--question-column", "Details"]
+    compiled = cli(
+        "compile", "--risk", "1,-1", "--auto", "light", "--data", "old.csv", "--no-memory", *columns, *endpoint.flags
+    )
+    assert compiled.code == 0, compiled.err
+    Path("new.csv").write_text("Ticket,Details,Subject\n48211,Twice,Charged\n")
+    ran = cli("ask", "--program", "compiled", "--data", "new.csv", "--out", "out.xlsx", *endpoint.flags)
+    assert ran.err.count("Reading the questions from 'Subject' and 'Details'.") == 1
+    assert rb"Subject: Charged\n\nDetails: Twice" in endpoint.requests[-1]
+    assert "demur's own decisions" in cli("compile", "--risk", "1,-1", "--data", "out.xlsx", *columns, "--dry-run").err
