@@ -1,0 +1,50 @@
+"""Is a program or policy that is in use still earning?"""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from demur.data.columns import Layout
+from demur.eval.reports.files import as_json, prepare_folder, write_together
+from demur.eval.tracking import tracked
+from demur.monitoring.grading import grade, key_of
+from demur.monitoring.label import File, as_paths
+from demur.monitoring.labelled import read_labelled
+from demur.monitoring.logs import LogFile, Logged
+from demur.monitoring.page import check_page
+from demur.monitoring.shipped import open_shipped
+from demur.monitoring.traffic import keeping, tabulate
+from demur.monitoring.verdict import CheckReport, judge
+from demur.risk import RiskLike
+
+
+def check(
+    log: File,
+    program: File,
+    labelled: File | Sequence[File] = (),
+    *,
+    out: File = ".",
+    risk: RiskLike | None = None,
+    layout: Layout | None = None,
+) -> CheckReport:
+    """`demur check` as a function: each argument is the flag of the same name. It returns what `--json` prints."""
+    shipped, layout = open_shipped(program), layout or Layout()
+    files = {path: read_labelled(path, layout) for path in as_paths(labelled)}
+    folder, source, found = prepare_folder(out), LogFile(Path(log), shipped, risk, layout), list[tuple[int, Logged]]()
+    ids = {key_of(label) for labels in files.values() for label in labels}
+    traffic = tabulate(keeping(source.decisions(), ids, found), shipped)
+    graded = grade(files, found, traffic, shipped)
+    report = judge(traffic, graded.draws, shipped)
+    report["notes"] = [*graded.notes, *report["notes"], *_left_out(source)]
+
+    texts = {"check.html": check_page(report, traffic, graded.draws, shipped), "check.json": as_json(report)}
+    written = write_together(folder, texts)
+    params = {"log": log, "program": program, "checksum": shipped.checksum, "status": report["status"]}
+    with tracked(f"check {Path(log).name}", "check", params) as tracker:
+        tracker.log({}, report)
+        tracker.attach(written)
+    return report
+
+
+def _left_out(source: LogFile) -> list[str]:
+    counts = {"rows that another program decided": source.of_others, "lines that were cut short": source.torn}
+    return [f"Left out: {count:,} {what}." for what, count in counts.items() if count]

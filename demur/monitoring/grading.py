@@ -1,0 +1,168 @@
+"""Join labelled files to the log, and work out what each labelled decision earned."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from difflib import get_close_matches
+from pathlib import Path
+
+import numpy as np
+from scipy.stats import chi2_contingency, mannwhitneyu
+
+from demur.data.answers import label_key
+from demur.data.columns import choices_among
+from demur.data.rows import as_list
+from demur.data.tables import as_text
+from demur.errors import InputError
+from demur.monitoring.labelled import Label, are_marks, as_label, as_mark, as_option
+from demur.monitoring.logs import Logged
+from demur.monitoring.measure import Draw
+from demur.monitoring.shipped import Shipped
+from demur.monitoring.traffic import Traffic, id_key, with_new_label
+from demur.payoffs import LabelRisk
+from demur.percentages import read_number
+from demur.question import normalised_match
+from demur.spreadsheet import as_written
+
+UNEVEN_BELOW = 0.001  # the chance that blanks which fell at random would fall so
+REACH = 10  # times the usual gap between drawn rows: a draw that comes this near an end of the log went up to it
+
+Found = Sequence[tuple[int, Logged]]  # decisions, each with its place in the traffic
+
+
+@dataclass
+class Graded:
+    draws: list[Draw] = field(default_factory=list)  # from the earliest rows to the latest
+    other_labels: int = 0  # that were not drawn
+    new_labels: Counter[str] = field(default_factory=Counter)
+    notes: list[str] = field(default_factory=list)
+
+
+def grade(files: Mapping[Path, Sequence[Label]], found: Found, traffic: Traffic, shipped: Shipped) -> Graded:
+    graded, judged, drawn = Graded(), dict[int, tuple[bool, Label]](), set[int]()
+    joined = {path: join(labels, found) for path, labels in files.items()}
+    for path in sorted(files, key=lambda path: max((at for at, _, _ in joined[path]), default=0)):
+        rows = joined[path]
+        if lost := len(files[path]) - len(rows):
+            graded.notes.append(f"{lost:,} rows of {path} are not among this log's decisions, and were left out.")
+        filled = [(at, row, label) for at, row, label in rows if label.truth and not row.has_failed]
+        answers = [*shipped.task.labels, *(row.guess for _, row, _ in filled)]
+        has_marks, outcomes = are_marks([label.truth for _, _, label in filled], answers), {}
+        for at, row, label in filled:
+            right, truth = _judge(row, label, shipped, has_marks)
+            if (earlier := judged.setdefault(at, (right, label)))[0] != right:
+                raise InputError(f"{label.place} and {earlier[1].place} label one decision in two ways. Correct one.")
+            if truth is not None and truth not in shipped.task.labels and earlier[1] is label:
+                graded.new_labels[truth] += 1
+            outcomes[at] = _earned(row, right, truth), float(not right)
+        is_everything = len(outcomes) == np.sum(~traffic.failed)  # all of the log is a fair sample of it
+        chance = {at: one for at, _, label in rows if (one := 1 if is_everything else label.chance) and at not in drawn}
+        if others := [at for at in outcomes if at not in chance and at not in drawn]:
+            graded.other_labels += len(others)
+            graded.notes.append(
+                f"{len(others):,} labels in {path} have no chance, so they are no random sample and are in no figure. "
+                f"They show {sum(outcomes[at][1] for at in others if traffic.answered[at]):,.0f} wrong answers."
+            )
+        if not chance.keys() & outcomes.keys():
+            graded.notes += [] if outcomes or lost else [f"Nobody has filled in the truth column of {path} yet."]
+            continue
+        places = np.array(sorted(chance))
+        payoff, wrong = np.array([outcomes.get(at, (math.nan, math.nan)) for at in places]).T
+        kept = ~np.isnan(wrong)
+        if why := _why_uneven(traffic[places], wrong):
+            kept[:] = True
+            graded.notes.append(
+                f"The blank rows of {path} did not fall at random: {why}. So the intervals allow for the best and "
+                "the worst in them. Fill them in."
+            )
+        frame = _frame(places[kept], len(traffic))
+        weights = np.array([chance[at] for at in places])
+        graded.draws.append(Draw(frame, places[kept], weights[kept], payoff[kept], wrong[kept]))
+        drawn |= chance.keys() & outcomes.keys()
+    graded.notes += _new_label_notes(graded.new_labels, shipped)
+    return graded
+
+
+def join(labels: Sequence[Label], found: Found) -> list[tuple[int, Logged, Label]]:
+    """By id. Ids may recur, within a log or from one log to the next, so the confidence must agree too."""
+    by_id, rows = defaultdict(list), []
+    for at, row in found:
+        by_id[id_key(row.id)].append((at, row))
+    for label in labels:
+        if not label.id and "log_row" not in label.cells:
+            raise InputError(f"{label.place}: There is no id, so the row cannot be found in the log.")
+        alike = [(at, row) for at, row in by_id[key_of(label)] if _agree(row, label)]
+        number = read_number(label.cells.get("log_row"))[0]
+        rows += [(*min(alike, key=lambda one: one[1].number != number), label)] if alike else []
+    return rows
+
+
+def key_of(label: Label) -> str:
+    """In a log with no ids, a row goes by its number."""
+    return id_key(label.id or as_text(label.cells.get("log_row")))
+
+
+def _agree(row: Logged, label: Label) -> bool:
+    logged, copied = (read_number(cells.get("confidence"))[0] for cells in (row.cells, label.cells))
+    return not abs(logged - copied) > 0.006 * max(logged, 1)  # a spreadsheet may round it to two places
+
+
+def _judge(row: Logged, label: Label, shipped: Shipped, has_marks: bool) -> tuple[bool, str | None]:
+    """Whether the best guess was right, and the true label where the task has labels and the file gives one."""
+    task, mark = shipped.task, as_mark(label.truth)
+    if task.labels and (known := as_label(label.truth, list(task.labels))):
+        return known == row.guess, known
+    if mark is not None and has_marks and not (len(label.truth) == 1 and label.truth.isalpha() and _choices(row)):
+        return mark, None
+    if shipped.policy or not row.guess:
+        raise InputError(f"{label.place}: The truth is {label.truth[:40]!r}. Write 1 for a right answer, or else 0.")
+    if task.labels:
+        return False, label_key(label.truth)
+    if not task.free_text and (choices := _choices(row)):
+        return as_option(label.truth, choices, label.place) == row.guess, None
+    return normalised_match(row.guess, [label.truth]), None
+
+
+def _choices(row: Logged) -> list[object]:
+    cells = [as_written(row.cells[name]) for name in choices_among(tuple(row.cells))]
+    return as_list(cells[0]) if len(cells) == 1 else cells
+
+
+def _earned(row: Logged, right: bool, truth: str | None) -> float:
+    risk = with_new_label(row.risk) if isinstance(row.risk, LabelRisk) else row.risk
+    known = row.guess if right else truth if truth in getattr(risk, "places", ()) else ""
+    return risk.earned(("correct" if right else "wrong") if row.answered else "refused", known, row.guess)
+
+
+def _why_uneven(rows: Traffic, wrong: np.ndarray) -> str | None:
+    """Filling in the top of a sorted sheet, or marking only the mistakes, leaves a sample that is no longer fair."""
+    rows, wrong = rows[rows.at_stake], wrong[rows.at_stake]
+    blank = np.isnan(wrong)
+    if blank.all() or not blank.any():
+        return None
+    if wrong[~blank].all() and np.sum(~blank) >= 2 and blank.mean() > 0.5:
+        return "only mistakes are marked"
+    if mannwhitneyu(rows.confidence[blank], rows.confidence[~blank]).pvalue < UNEVEN_BELOW:
+        return "they go by the confidence"
+    labels = np.unique(rows.label, return_inverse=True)[1]
+    counts = [np.bincount(labels[side], minlength=labels.max() + 1) for side in (blank, ~blank)]
+    return "they go by the label" if chi2_contingency(counts).pvalue < UNEVEN_BELOW else None
+
+
+def _frame(places: np.ndarray, total: int) -> slice:
+    """A log grows after a draw, and the labels say nothing of the later rows."""
+    first, end = int(places[0]), int(places[-1]) + 1
+    reach = REACH * (end - first) / len(places)
+    return slice(0 if first <= reach else first, total if total - end <= reach else end)
+
+
+def _new_label_notes(new: Counter[str], shipped: Shipped) -> list[str]:
+    if not new:
+        return []
+    listed = ", ".join(f"{name[:40]} ({count:,})" for name, count in new.most_common(5))
+    notes = [f"The labels include {len(new):,} that the program does not know: {listed}."]
+    for name, _ in new.most_common(20):
+        for near in get_close_matches(name, list(shipped.task.labels), 1, 0.85):
+            notes.append(f"If {name!r} is a slip for {near!r}, correct it: it counts as another label.")
+    return notes

@@ -1,0 +1,116 @@
+"""Pick the rows of a log that are most worth a person's time."""
+
+import json
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from demur.data.columns import Layout, simplified
+from demur.errors import InputError
+from demur.files import replacing
+from demur.monitoring import sampling
+from demur.monitoring.grading import join, key_of
+from demur.monitoring.labelled import read_labelled
+from demur.monitoring.logs import LogFile, Logged
+from demur.monitoring.shipped import open_shipped
+from demur.monitoring.traffic import keeping, tabulate
+from demur.risk import RiskLike
+from demur.spreadsheet import as_csv, write_workbook
+
+File = str | os.PathLike[str]
+ADDED = ("log_row", "truth", "chance")
+
+
+@dataclass(frozen=True)
+class Picked:
+    """`asks_for` says what belongs in the `truth` column."""
+
+    path: Path
+    count: int
+    answered: int
+    out_of: int
+    asks_for: str
+
+
+def label(
+    log: File,
+    program: File,
+    count: int = 100,
+    out: File = "to_label.csv",
+    seed: int = 0,
+    *,
+    labelled: File | Sequence[File] = (),
+    last: int | None = None,
+    risk: RiskLike | None = None,
+    layout: Layout | None = None,
+) -> Picked:
+    """`demur label` as a function: each argument is the flag of the same name."""
+    layout, path, earlier = layout or Layout(), Path(out), as_paths(labelled)
+    if count < 1 or seed < 0 or (last is not None and last < 1):
+        raise InputError("--count and --last are from 1, and --seed is from 0.")
+    _check_out(path, [Path(log), Path(program), *earlier], layout)
+    shipped = open_shipped(program)
+    source, found = LogFile(Path(log), shipped, risk, layout), list[tuple[int, Logged]]()
+    done = [one for file in earlier for one in read_labelled(file, layout) if one.truth]
+    traffic = tabulate(keeping(source.decisions(), set(map(key_of, done)), found), shipped)
+    left = np.arange(len(traffic))[-(last or 0) :]
+    traffic = traffic[np.setdiff1d(left, [at for at, _, _ in join(done, found)])]
+    if not len(traffic):
+        why = f" Its {source.of_others:,} rows are another program's." if source.of_others and not len(left) else ""
+        raise InputError(f"{log} holds no decisions to label.{why}")
+
+    chance = sampling.chances(traffic, count)
+    picked = sampling.draw(chance, np.random.default_rng(seed))
+    numbers = traffic.number[picked].astype(int).tolist()
+    wanted = set(numbers)
+    cells = {number: record.cells for number, record in enumerate(source.records(), 1) if number in wanted}
+    columns = list(dict.fromkeys(column for number in sorted(wanted) for column in cells[number]))
+    taken = set(map(simplified, ADDED))
+    header = [f"input_{column}" if simplified(column) in taken else column for column in columns]
+    rows: list[list[Any]] = [
+        [number, "", *(_cell(cells[number].get(column)) for column in columns), float(f"{one:.6g}")]
+        for number, one in zip(numbers, chance[picked], strict=True)
+    ]
+    _write(path, [["log_row", "truth", *header, "chance"], *rows])
+    has_answers = not shipped.policy and "best_guess" in columns
+    asks_for = "the right label" if shipped.task.labels else "the right answer" if has_answers else ""
+    asks_for = asks_for or "1 where the answer or best guess was right, and 0 where it was wrong"
+    return Picked(path, len(picked), int(traffic.answered[picked].sum()), len(traffic), asks_for)
+
+
+def as_paths(files: File | Sequence[File] | None) -> list[Path]:
+    return [Path(files)] if isinstance(files, str | os.PathLike) else list(dict.fromkeys(map(Path, files or ())))
+
+
+def _check_out(path: Path, inputs: Sequence[Path], layout: Layout) -> None:
+    if path.is_dir() or path.suffix.lower() not in (".csv", ".xlsx"):
+        raise InputError(f"--out {path} must name a .csv or .xlsx file.")
+    if not path.exists():
+        return
+    if any(one.exists() and path.samefile(one) for one in inputs):
+        raise InputError(f"--out {path} would overwrite an input. Name another file.")
+    try:
+        is_spare = not any(one.truth for one in read_labelled(path, layout))
+    except InputError:
+        is_spare = False
+    if not is_spare:
+        raise InputError(f"--out {path} already holds labels or other work, which would be lost. Name another file.")
+
+
+def _cell(value: object) -> object:
+    return json.dumps(value, ensure_ascii=False, default=str) if isinstance(value, list | dict) else value
+
+
+def _write(path: Path, rows: Sequence[Sequence[object]]) -> None:
+    try:
+        with replacing(path) as scratch:
+            if path.suffix.lower() == ".xlsx":
+                write_workbook(scratch, rows)
+            else:  # without the mark of utf-8-sig, Excel misreads anything but ASCII
+                scratch.write_text(as_csv(rows), encoding="utf-8-sig", errors="backslashreplace", newline="")
+    except OSError as error:
+        raise InputError(f"Cannot write --out {path}: {error.strerror}.") from None
