@@ -18,19 +18,19 @@ from scripted import Call, Reply, Student, item, items, scripted, write_items
 __all__ = ["Student", "endpoint", "item", "items", "scratch", "scripted", "timed", "write_items"]
 
 
-def _serve(delay: float, parent: Connection) -> None:
+def _serve(delay: float, given: Callable | None, parent: Connection) -> None:
     def script(call: Call) -> Reply:
         time.sleep(delay)
         return Student()(call) if call.labels else Reply("<answer>B</answer>")  # the latter for a bare dspy.Predict
 
-    parent.send(Endpoint(script, records=False).url)
+    parent.send(Endpoint(given or script, records=False).url)
     parent.recv()
 
 
 @contextmanager
-def endpoint(delay: float = 0) -> Iterator[str]:
+def endpoint(delay: float = 0, script: Callable | None = None) -> Iterator[str]:
     ours, theirs = multiprocessing.Pipe()
-    process = multiprocessing.Process(target=_serve, args=(delay, theirs), daemon=True)
+    process = multiprocessing.Process(target=_serve, args=(delay, script, theirs), daemon=True)
     process.start()
     try:
         yield ours.recv()

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from demur.eval.scoring.metric import metric
     from demur.optimize.calibrate import calibrate
     from demur.optimize.compile import compile
+    from demur.optimize.module.optimizer import RiskOptimizer
     from demur.programs.decision import Decision
     from demur.programs.policy import Policy, load_policy
     from demur.programs.program import load
@@ -31,6 +32,7 @@ __all__ = [
     "Policy",
     "Question",
     "Risk",
+    "RiskOptimizer",
     "Task",
     "calibrate",
     "compare",
@@ -48,6 +50,7 @@ _HOMES = {
     "Decision": "programs.decision",
     "Layout": "data.columns",
     "Policy": "programs.policy",
+    "RiskOptimizer": "optimize.module.optimizer",
     "calibrate": "optimize.calibrate",
     "compare": "eval.experiments.compare",
     "compile": "optimize.compile",

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from demur.data.dataset import Labels
     from demur.models.connect import ModelLike
     from demur.models.embedder import EmbedderLike
+    from demur.models.several import Addresses
     from demur.programs.signals.own import CheckerFunction
 
 File = str | os.PathLike[str]
@@ -27,6 +28,8 @@ DEFAULT_OPTIMIZER = "optuna"
 MODEL_HELP = "A DSPy name such as openai/gpt-4o-mini, or a .gguf file. Default: the embedded model."
 RISK_HELP = "Payoffs as correct,wrong or correct,wrong,refuse: for example 1,-8."
 PAYOFFS_HELP = "A table of payoffs by label, with the columns label, action and payoff."
+MODEL_COST_HELP = "What a call to one model costs, as NAME=COST, in the units of the payoffs. Repeats."
+USD_HELP = "Or `usd`: the payoffs are US dollars, and calls cost their tokens at the listed prices."
 OWN_SIGNAL_HELP = "A signal of your own that the program uses, as module:function."
 
 
@@ -51,6 +54,38 @@ class OneModel:
 
     model: ModelLike = flag(None, str, MODEL_HELP)
     api_base: str | None = flag(None, str, "The address of an OpenAI-compatible chat server.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class AnyModels:
+    panel: ClassVar[str] = "Model"
+
+    model: ModelLike | Sequence[ModelLike] = flag(None, list[str], f"{MODEL_HELP} Repeats.")
+    api_base: Addresses = flag(
+        None, list[str], "An OpenAI-compatible chat server: one for all models, one for each, or NAME=ADDRESS."
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class OwnCode:
+    panel: ClassVar[str] = "Your own DSPy code"
+
+    module: dspy.Module | str | None = flag(None, str, "Your module, to answer with, as package.file:factory.")
+    parts: Mapping[str, dspy.Module] | None = flag(
+        None, list[str], "A skill of your own, as SKILL=package.file:factory. Repeats.", "--part"
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Judging:
+    panel: ClassVar[str] = OwnCode.panel
+
+    metric: Callable[..., Any] | str | None = flag(
+        None, str, "The module's DSPy metric, as package.file:function. Default: the output matches the row's."
+    )
+    output: str | None = flag(None, str, "The module's output field. Default: answer, or else its last.")
+    pass_mark: float | None = flag(None, float, "The lowest score that is right, for a metric that gives fractions.")
+    validation_data: Any = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -86,6 +121,7 @@ class Spending:
     panel: ClassVar[str] = "Spending"
 
     max_calls: int | None = flag(None, int, "A hard cap on model calls.", min=1)
+    max_cost: float | None = flag(None, float, "A hard cap on what the calls cost, in US dollars.", min=0)
     dry_run: bool = flag(False, bool, "Print the calls and cost, and stop.", "--dry-run")
     cache: bool = flag(True, bool, "Keep replies on disk, and re-use them.")
     trace: bool = flag(False, bool, "Log DSPy traces to MLflow (slow).", "--trace")
@@ -114,9 +150,9 @@ class Search:
         "--signal",
     )
     call_cost: float = flag(0, float, "What one model call costs, in the units of the payoffs.")
+    model_cost: Mapping[str, float] | Sequence[str] | str = flag((), list[str], f"{MODEL_COST_HELP} {USD_HELP}")
     validation_rows: int | None = flag(None, int, "In place of --auto's limit.")
     test_rows: int | None = flag(None, int, "In place of --auto's limit.")
-    parts: Mapping[str, dspy.Module] | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -137,7 +173,7 @@ class Routing:
 
 
 @dataclass(frozen=True)
-class CompileOptions(Spending, Search, Capping, Routing, Reading, Calls, Reasoning, OneModel):
+class CompileOptions(Judging, OwnCode, Spending, Search, Capping, Routing, Reading, Calls, Reasoning, AnyModels):
     data: Any = flag(None, str, "A file, folder, dataset name or hub id. Default: the starter set.")
     _: KW_ONLY
     risk: RiskLike | None = flag(None, str, RISK_HELP)

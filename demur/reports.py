@@ -80,6 +80,29 @@ class Verdict(TypedDict):
     notes: list[str]
 
 
+class CandidateReport(TypedDict):
+    """One model, or a cascade. The figures are in the units of S, and `interval` is of `after_costs`."""
+
+    models: list[str]
+    n: int
+    score: float
+    cost: float
+    after_costs: float
+    interval: Interval
+    ended: dict[str, float]  # the share that each stage answers, and that goes to a person
+    failures: dict[str, int]  # by stage
+
+
+class CascadeReport(TypedDict):
+    chosen: list[str]
+    costs: dict[str, float]  # of asking each stage once
+    candidates: list[CandidateReport]
+    gain: Difference | None  # the best cascade minus the best single model, after costs
+    orders_weighed: int
+    summary: str
+    measured_on: str
+
+
 # demur compile
 
 
@@ -101,6 +124,8 @@ class Settings(TypedDict):
     payoffs: NotRequired[str]  # a digest of the table
     refuse_labels: NotRequired[list[str]]
     embedder: NotRequired[str]
+    model_cost: NotRequired[str]
+    module: NotRequired[str]
 
 
 class SplitSizes(TypedDict):
@@ -236,6 +261,8 @@ class CompileReport(RunFields, Verdict):
     labels: list[LabelRow]
     examples: list[Example]
     routing: NotRequired[RoutingReport]
+    cascade: NotRequired[CascadeReport]
+    usage_by_model: NotRequired[list[Usage]]
 
 
 # demur calibrate
@@ -267,6 +294,7 @@ class PolicyReport(Answering, Verdict):
     uncapped: NotRequired[Answering]
     cost_of_caps: NotRequired[Difference]
     caps: NotRequired[CapsReport]
+    cascade: NotRequired[CascadeReport]
 
 
 # demur compare and demur gamble

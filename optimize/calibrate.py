@@ -10,11 +10,15 @@ from typing import Any
 import numpy as np
 
 from demur.data.logs import Log, as_log
+from demur.data.model_logs import by_model
 from demur.data.repeats import Repeats
+from demur.errors import InputError
 from demur.eval.reports.policy import policy_report
 from demur.optimize.calibration.caps import MOST_PLANNING_ROWS, checked_caps, describe_caps, fit_caps
 from demur.optimize.calibration.curve import fit_curve, probabilities
 from demur.optimize.calibration.diagnosis import ConfidenceWarning, diagnose
+from demur.optimize.cascade.costs import CostsLike
+from demur.optimize.cascade.from_log import calibrate_models
 from demur.programs.calibrator import CurveCalibrator
 from demur.programs.caps import Caps
 from demur.programs.policy import Policy
@@ -34,12 +38,22 @@ def calibrate(
     max_refusals: float | None = None,
     *,
     ids: Iterable[Any] | None = None,
+    models: Iterable[Any] | None = None,
+    model_cost: CostsLike = None,
+    answers: Iterable[Any] | None = None,
 ) -> Policy:
     """Fit a policy to logged results. Its `report` holds the cross-validated S, coverage and error rate.
 
     `max_error` caps the error rate among answers, and `max_refusals` the share refused, each with 95% confidence.
     Where questions recur, give each row's question or its id in `ids`: otherwise the repeats pass for evidence.
+    With each row's model in `models`, the policy chooses among them by `model_cost`, and is used through `step`.
+    `answers` then lets it see whether they agree.
     """
+    if models is not None:
+        log = by_model(as_log(confidences, correct), models, ids, answers)
+        return calibrate_models(log, risk, model_cost, max_error, max_refusals)
+    if model_cost or answers is not None:
+        raise InputError("model_cost and answers are for a log of several models. Give `models` too.")
     return calibrate_log(as_log(confidences, correct, ids=ids), risk, max_error, max_refusals)
 
 

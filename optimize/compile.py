@@ -12,11 +12,12 @@ if __name__ == "__main__":  # before the slow imports, so that --help and mistak
 
 from demur.eval.reports.compile.report import held_out_report, summary_html
 from demur.eval.reports.files import prepare_folder
-from demur.eval.tracking import tracked
+from demur.eval.tracking import run_name, tracked
 from demur.flags import takes
 from demur.models.estimate import describe
+from demur.optimize.cascade.choice import choose_models, score_rivals
 from demur.optimize.plan import announce, make_plan
-from demur.optimize.publish import program_of, publish, run_fields
+from demur.optimize.publish import program_of, publish, run_fields, with_every_model
 from demur.optimize.steps import apply_caps, find_program, score_on_test
 from demur.options import CompileOptions
 from demur.programs.program import Program
@@ -44,7 +45,7 @@ def compile(options: CompileOptions) -> Compiled:
 
     `data` may also be a DataFrame or a list of `dspy.Example`. `parts` puts the user's own modules in place of the
     skills `answer`, `confidence` or `expected_value`. `signals` holds names of built-in signals, the user's own
-    modules, and functions from a question and a reply to a number.
+    modules, and functions from a question and a reply to a number. `model` may be a list, and `model_cost` a dict.
     """
     plan = make_plan(options)
     announced = announce(plan, options.max_calls)
@@ -54,12 +55,16 @@ def compile(options: CompileOptions) -> Compiled:
 
     sizes = {f"split_{name}": rows for name, rows in announced["split"].items()}
     params = {**plan.settings, **sizes, "study": plan.study_name}
-    with tracked(f"compile {plan.risk}", "compile", params, trace=options.trace) as tracker:
+    name = run_name("compile", announced["data"], announced["model"].split(", "), announced["risk"])
+    with tracked(name, "compile", params, trace=options.trace) as tracker:
         with plan.runner.ticker:
-            found = find_program(plan, tracker)
-            found, caps = apply_caps(plan, found)
-            results = score_on_test(plan, found)
-        program = program_of(plan, found)
-        report = held_out_report(run_fields(announced, found, caps), results, program, plan.risk, plan.runner.model)
+            choice = choose_models(plan, plan.costs, tracker) if plan.costs else None
+            lead, found = (choice.plan, choice.found) if choice else (plan, find_program(plan, tracker))
+            found, caps = apply_caps(lead, found)
+            results = score_on_test(lead, found)
+            cascade = score_rivals(choice, results.get("uncapped", results["compiled"])) if choice else None
+        program = program_of(lead, found, plan.runners)
+        report = held_out_report(run_fields(announced, found, caps), results, program, plan.risk, lead.runner.model)
+        program.report = report = with_every_model(report, plan, lead, cascade)
         publish(plan, program, report, results, tracker)
     return Compiled(program, report)

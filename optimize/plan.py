@@ -3,39 +3,54 @@
 import hashlib
 import inspect
 import math
+import warnings
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
+import dspy
+
 from demur.console import say
-from demur.data.columns import Layout
+from demur.data.columns import InformedLayout, Layout
 from demur.data.dataset import Dataset, load_dataset
 from demur.data.payoffs import by_label
 from demur.data.split import Split, split
 from demur.errors import InputError, SetupError
 from demur.eval.scoring.runner import Runner
 from demur.models import estimate
-from demur.models.connect import connect, default_threads, for_run, no_model, reconnect
+from demur.models.connect import default_threads, for_run
 from demur.models.embedder import Embedder, connect_embedder
+from demur.models.foreign import ForeignCalls
+from demur.models.meter import Purse, Spend
 from demur.models.model import NO_MODEL, Model
+from demur.models.several import as_list
 from demur.optimize.calibration.caps import checked_caps, fewest_answers, rows_for_refusals
+from demur.optimize.cascade.costs import Costs
+from demur.optimize.memory.learn import Learnt
 from demur.optimize.memory.ridge import MOST_HELD_OUT
+from demur.optimize.module.rows import module_data
 from demur.optimize.presets import LONGEST_WITH_SIGNALS, MOST_TESTED_BY_MEMORY, Budget, preset_for
+from demur.optimize.reach import reach_models
 from demur.optimize.refit import unseen_by
 from demur.optimize.search.candidates import sort_signals
 from demur.optimize.search.demos import DEMOS
 from demur.optimize.search.dspy_optimizers import OPTIMIZERS
 from demur.options import DEFAULT_OPTIMIZER, CompileOptions
+from demur.own_code import made
 from demur.payoffs import LabelRisk
 from demur.programs.caps import Caps
+from demur.programs.cascade import Cascade
 from demur.programs.chain import Chain
-from demur.programs.program import Program, load
+from demur.programs.program import Program, ReplacedSkillWarning, load
 from demur.programs.signals.registry import specialists
 from demur.programs.skills.expected_value import ExactExpectedValue
 from demur.programs.skills.memory import memory_of
+from demur.programs.skills.module import OwnModule, module_of
 from demur.programs.storage import program_file
+from demur.programs.storage.module_record import describe_module
 from demur.progress import Ticker
-from demur.question import MAX_LABELS, Task
+from demur.question import MAX_LABELS, Question, Task
 from demur.reports import Estimate, PlanReport, Settings, SplitSizes
 from demur.risk import Risk
 
@@ -50,6 +65,20 @@ class Plan:
     previous: Chain | None = None  # to refit, in place of a search
     fitted_before: frozenset[str] = frozenset()  # digests of the questions that `previous` was fitted on
     embedder: Embedder | None = None  # where a memory is to be learnt
+    learnt: Learnt | None = None  # that memory, once one of several models has been tried beside it
+    runners: Sequence[Runner] = ()  # one for each model, where they are to be weighed against `costs`
+    costs: Costs | None = None
+
+    def on(self, runner: Runner) -> "Plan":
+        """The same job for one of the models."""
+        card, costs = runner.model.card, self.costs or Costs()
+        a_call = estimate.estimate(card, 1, self.split.validation, self.dataset.task, demos=DEMOS / 2)
+        cost = costs.of_calls(card, Spend(1, a_call["tokens"]))
+        return replace(self, runner=runner, runners=(), options=replace(self.options, call_cost=cost))
+
+    @property
+    def module(self) -> OwnModule | None:
+        return answer if isinstance(answer := (self.options.parts or {}).get("answer"), OwnModule) else None
 
     @property
     def risk(self) -> Risk:
@@ -69,7 +98,7 @@ class Plan:
         options = self.options
         settings: Settings = {
             "risk": str(self.risk),
-            "model": self.runner.model.card.name,
+            "model": ", ".join(runner.model.card.name for runner in self.runners or [self.runner]),
             "data": self.dataset.name,
             "test_data": self.dataset.test_name,
             "data_fingerprint": self.dataset.fingerprint,
@@ -93,6 +122,10 @@ class Plan:
             settings["refuse_labels"] = list(risk.refuse_labels)
         if self.embedder:
             settings["embedder"] = self.embedder.name
+        if self.runners and options.model_cost:
+            settings["model_cost"] = str(self.costs)
+        if self.module:
+            settings["module"] = type(self.module.module).__name__
         return settings
 
     @cached_property
@@ -106,6 +139,10 @@ class Plan:
             getattr(signal, "function", type(signal)) for signal in sort_signals(self.options.signals)[0].values()
         )
         own_code = [_source(code) for code in (self.runner.match, *map(type, parts.values()), *signals) if code]
+        if self.module:
+            judge = getattr(self.dataset.questions[0], "metric", None)
+            own_code += [_source(type(self.module.module)), ascii(describe_module(self.module))]
+            own_code += [_source(judge.function), str(judge.pass_mark)] if judge else []
         # Trials that were fitted on other rows, or asked in other words, must not be joined.
         has_repeats = len(set(map(self.dataset.task.digest, self.dataset.questions))) < len(self.dataset.questions)
         revision = [2] if self.dataset.task.labels or has_repeats or card.weights else []
@@ -116,48 +153,84 @@ def make_plan(options: CompileOptions) -> Plan:
     """Check the options, read the data, reach the model, and share out the rows and the calls."""
     own, _ = sort_signals(options.signals)
     _check(options)
-    previous = load(options.from_program, signals=own.values(), **options.parts or {}) if options.from_program else None
+    module, previous = None if options.module is None else made("--module", options.module), None
+    if options.from_program:
+        with warnings.catch_warnings(action="ignore", category=ReplacedSkillWarning):  # refitting is the remedy
+            previous = load(options.from_program, signals=own.values(), module=module, **options.parts or {})
     options = _following(previous, options) if previous else replace(options, risk=Risk.parse(options.risk))
     max_error, max_refusals = checked_caps(options.max_error, options.max_refusals)
     if max_error is not None and "expected_value" in (options.parts or {}):
         raise InputError("--max-error decides by a certified threshold, so it cannot use your expected_value part.")
-    dataset = load_dataset(
-        options.data,
-        options.test_data,
-        layout=options.layout,
-        labels=options.labels,
-        free_text=options.free_text or bool(options.match),
-        instructions=options.instructions,
-        seed=options.seed,
-    )
+    options, dataset, validation = _read(options, module, previous)
     if previous and dataset.task != previous.chain.task:
         raise InputError("--from needs data of the program's own kind: options, fixed labels or free text.")
     encoding = (options.layout or Layout()).encoding
     risk = by_label(Risk.parse(options.risk), dataset.task, options.payoffs, options.refuse_labels, encoding)
     if previous:
-        previous.chain.risk = risk
+        previous.chain.risk, previous.chain.task = risk, dataset.task  # which may know its columns
         if isinstance(risk, LabelRisk) and "expected_value" not in (options.parts or {}):
             previous.chain.expected_value = ExactExpectedValue()
     options = replace(options, risk=risk, signals=[*options.signals, *_specialists_for(dataset, options)])
     embedder = _embedder_for(dataset, options, previous)
 
-    reach = partial(reconnect, previous.card) if previous else connect
-    model = no_model() if options.memory_only else reach(options.model, options.api_base, **options.generation)
+    models = reach_models(options, previous, module)
+    model = max(models, key=lambda one: one.prefills)  # one split serves all, so the slowest sets its sizes
     auto, reasoning = options.auto or ("light" if model.prefills else "medium"), model.reasons(options.reasoning)
     options = replace(options, auto=auto, reasoning=reasoning, max_refusals=max_refusals)
-    rows, budget = _shared_out(dataset, options, previous, model, has_memory=bool(embedder))
-    metered = for_run(model, max_calls=options.max_calls, cache=options.cache)
-    runner = Runner(metered, options.threads or default_threads(model), options.match, Ticker(budget.likely()))
-    plan = Plan(options, dataset, rows, runner, budget, embedder=embedder)
+    each = replace(options, max_calls=options.max_calls and options.max_calls // len(models))
+    rows, budget = _shared_out(dataset, each, previous, model, len(models), validation, has_memory=bool(embedder))
+    has_own_code, weighs_costs = bool(options.parts or own), len(models) > 1 or bool(options.model_cost)
+    ticker, purse, runners = Ticker(budget.likely() * len(models)), Purse(options.max_cost), []
+    for one in models:
+        metered = for_run(one, max_calls=each.max_calls, cache=options.cache, purse=purse)
+        threads, foreign = (
+            options.threads or default_threads(one),
+            ForeignCalls(metered.meter) if has_own_code else None,
+        )
+        runners.append(Runner(metered, threads, options.match, ticker, has_own_code or weighs_costs, foreign))
+    plan = Plan(options, dataset, rows, runners[0], budget, embedder=embedder)
+    if weighs_costs:
+        names = [one.card.name for one in models]
+        costs = Costs.parse(options.model_cost, names, options.call_cost, others=has_own_code)
+        plan = replace(plan, runners=runners, costs=costs)
     return replace(plan, previous=previous.chain, fitted_before=previous.fitted_on) if previous else plan
+
+
+def _read(
+    options: CompileOptions, module: dspy.Module | None, previous: Program | None
+) -> tuple[CompileOptions, Dataset, list[Question] | None]:
+    """The data, with any rows of it that are set aside for validation. A module becomes the options' answer part."""
+    if module is not None:
+        skill, dataset, validation = module_data(module, options, module_of(previous))
+        sizes = {"validation_rows": validation, "test_rows": dataset.held_out}  # what was set aside is used whole
+        given: dict[str, Any] = {name: getattr(options, name) or (rows and len(rows)) for name, rows in sizes.items()}
+        return replace(options, parts={**(options.parts or {}), "answer": skill}, **given), dataset, validation
+    remembered = previous.chain.task.question_columns if previous else ()
+    dataset = load_dataset(
+        options.data,
+        options.test_data,
+        layout=InformedLayout.of(options.layout or Layout(), remembered=remembered),
+        labels=options.labels,
+        free_text=options.free_text or bool(options.match),
+        instructions=options.instructions,
+        seed=options.seed,
+    )
+    return options, dataset, None
 
 
 def _check(options: CompileOptions) -> None:
     optimizer, is_default = options.optimizer, options.optimizer == DEFAULT_OPTIMIZER
-    program_file.check_skills(options.parts or {})
+    program_file.check_parts(options.parts or {})
+    has_own_skills = options.parts or options.module is not None
+    if options.module is None and (options.metric or options.output or options.pass_mark or options.validation_data):
+        raise InputError("--metric, --output and --pass-mark are for a module of your own. Give --module too.")
+    if options.module is not None and "answer" in (options.parts or {}):
+        raise InputError("--module is the answer skill, so it does not go with an answer part.")
+    if options.from_program and (len(as_list(options.model)) > 1 or options.model_cost):
+        raise InputError("--from refits one model's program. To weigh models and their costs, compile without it.")
     if not is_default and optimizer not in OPTIMIZERS:
         raise InputError(f"--optimizer is one of {', '.join((DEFAULT_OPTIMIZER, *OPTIMIZERS))}, not {optimizer!r}.")
-    if not is_default and (options.parts or options.storage or options.from_program):
+    if not is_default and (has_own_skills or options.storage or options.from_program):
         raise InputError("--storage, --from and your own parts work only with the default optimizer.")
     if not is_default and not options.demos:
         raise InputError(f"--no-demos needs the default optimizer: {optimizer} may copy your text into its prompts.")
@@ -169,7 +242,9 @@ def _check(options: CompileOptions) -> None:
         raise InputError(
             f"--call-cost is what one call costs in the units of the payoffs, from 0; got {options.call_cost:g}."
         )
-    wants_a_model = options.model or options.signals or options.parts or options.storage or not is_default
+    wants_a_model = (
+        options.model or options.model_cost or options.signals or has_own_skills or options.storage or not is_default
+    )
     if options.memory_only and (wants_a_model or not options.memory):
         raise InputError("--memory-only takes no --model, --signal, --optimizer, --storage, --no-memory or parts.")
     if options.memory_only and not options.demos:
@@ -181,6 +256,8 @@ def _check(options: CompileOptions) -> None:
 
 def _following(previous: Program, options: CompileOptions) -> CompileOptions:
     """A refit keeps the program's task, and its risk and caps unless given: it must not quietly drop a guarantee."""
+    if isinstance(previous.chain, Cascade):
+        raise InputError("--from cannot refit a cascade. Compile again with its models: earlier calls are cached.")
     if options.data is None and previous.fitted_on.isdisjoint(map(Task().digest, load_dataset().questions)):
         raise InputError("--from needs --data, since this program was not made from the starter questions.")
     task, caps = previous.chain.task, previous.chain.caps or Caps()
@@ -235,7 +312,14 @@ def _embedder_for(dataset: Dataset, options: CompileOptions, previous: Program |
 
 
 def _shared_out(
-    dataset: Dataset, options: CompileOptions, previous: Program | None, model: Model, *, has_memory: bool
+    dataset: Dataset,
+    options: CompileOptions,
+    previous: Program | None,
+    model: Model,
+    models: int,
+    validation: Sequence[Question] | None,
+    *,
+    has_memory: bool,
 ) -> tuple[Split, Budget]:
     """A memory that answers alone gets every test row and the whole fourth split, whatever the budget."""
     (own, asked_for), max_error, max_refusals = sort_signals(options.signals), options.max_error, options.max_refusals
@@ -252,13 +336,15 @@ def _shared_out(
         most = replace(most, validation=min(most.validation, MOST_HELD_OUT))
     if has_memory and not options.test_rows:
         most = replace(most, test=len(dataset.held_out or ()) or max(most.test, MOST_TESTED_BY_MEMORY))
-    rows = split(dataset, most, options.seed, to_certify, if_spare=if_spare, for_memory=has_memory)
+    rows = split(
+        dataset, most, options.seed, to_certify, if_spare=if_spare, for_memory=has_memory, validation_rows=validation
+    )
     rows = unseen_by(rows, previous) if previous else rows
     # Under a cap on calls, room for long decisions would come out of the rows.
     longest = LONGEST_WITH_SIGNALS if asked_for or (options.auto != "light" and options.max_calls is None) else 3
     frequent = 0 if max_error is None and max_refusals is None else len(rows.frequent)
     sizes = replace(rows.sizes, test=min(len(rows.test), preset.rows.test))
-    budget = Budget(preset, sizes, model.prefills, longest, len(rows.certify) + frequent)
+    budget = Budget(preset, sizes, model.prefills, longest, len(rows.certify) + frequent, models=models)
     if model.card == NO_MODEL:
         return rows, budget
     budget = budget.within(options.max_calls)
@@ -312,22 +398,38 @@ def _announce_calls(job: Plan, max_calls: int | None) -> Estimate:
     say(
         f"--auto {job.options.auto} uses {len(rows.train)} rows for demonstrations, {len(rows.validation)} for "
         f"validation and {budget.rows.test} for the test, in {budget.preset.trials} trials on "
-        f"{job.runner.model.card.name}."
+        f"{'each of ' * (budget.models > 1)}{job.settings['model']}."
     )
-    if budget.paired < budget.rows.test:
+    if budget.paired < budget.rows.test and not job.module:
         say(f"The hand-written methods take longer, so they are scored on the first {budget.paired} test questions.")
     most = budget.most if job.options.optimizer == DEFAULT_OPTIMIZER else None
     likely = budget.advice + budget.likely() * (1 if most else 2)
-    most = min((limit for limit in (most, max_calls) if limit), default=None)
-    planned = estimate.estimate(
-        job.runner.model.card,
-        min(likely, most or likely),
-        rows.validation,
-        dataset.task,
-        demos=DEMOS / 2 if job.options.demos else 0,
-        reasoned_share=0.4 if job.options.reasoning else 0,
+    if job.module:  # its loops and tools are its own, so only --max-calls bounds it
+        likely, most = likely * max(len(job.module.predictors()), 1), None
+    most = min((limit for limit in (most, max_calls and max_calls // budget.models) if limit), default=None)
+    runners = job.runners or [job.runner]
+    each = [
+        estimate.estimate(
+            runner.model.card,
+            min(likely, most or likely),
+            rows.validation,
+            dataset.task,
+            demos=DEMOS / 2 if job.options.demos else 0,
+            reasoned_share=0.4 if job.options.reasoning else 0,
+        )
+        for runner in runners
+    ]
+    for runner, its in zip(runners, each, strict=True):
+        estimate.watch(runner.model, its)
+    for runner in job.runners:  # a price that is not known should stop a dry run too
+        job.on(runner)
+    costs = [one["cost"] for one in each if one["cost"] is not None]
+    planned = Estimate(
+        calls=sum(one["calls"] for one in each),
+        tokens=sum(one["tokens"] for one in each),
+        cost=sum(costs) if len(costs) == len(each) else None,
+        most_calls=most and most * len(each),
     )
-    planned["most_calls"] = most
     say(estimate.describe(planned))
     return planned
 

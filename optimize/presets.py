@@ -54,6 +54,7 @@ class Budget:
     longest: int = 3  # the most calls that one decision may take
     certify: int = 0  # rows of the fourth split
     advice: int = 0  # calls to try the model as a memory's adviser
+    models: int = 1  # each has this budget, and an equal share of any cap on calls
 
     @property
     def searched(self) -> int:
@@ -101,7 +102,8 @@ class Budget:
         smaller = replace(smaller, preset=replace(self.preset, paired=paired))
         if (fewest := 2 + 2 * smaller.rows.validation + smaller.most_for_test) > max_calls:
             raise InputError(
-                f"--max-calls {max_calls} cannot cover even one trial and its test. Allow {fewest} or more."
+                f"--max-calls {max_calls * self.models} cannot cover even one trial and its test"
+                f"{' for each model' * (self.models > 1)}. Allow {fewest * self.models} or more."
             )
         return smaller
 

@@ -1,34 +1,81 @@
 """Write up a finished compile: its report, its files, and its MLflow runs."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import cast
 
 from demur.console import say
+from demur.eval.reports.cascade import named
 from demur.eval.reports.compile.report import Results, write_outputs
+from demur.eval.reports.tables import Fields
+from demur.eval.scoring.runner import Runner
 from demur.eval.tracking import Tracker
 from demur.models.embedder import OWN
 from demur.models.model import NO_MODEL
+from demur.models.prices import price_of, spending
 from demur.optimize.calibration.chain import variant
 from demur.optimize.memory.search import FoundWithMemory
 from demur.optimize.plan import Plan
 from demur.optimize.search.optimizer import Found
 from demur.optimize.steps import trial_fields
-from demur.programs.program import Program
+from demur.programs.cascade import Cascade
+from demur.programs.program import Program, kind_of_program
 from demur.programs.skills.memory import calls_a_model, memory_of
 from demur.programs.storage import program_file
-from demur.reports import CapsReport, CompileReport, PlanReport, RunFields, SearchReport, TrialReport
+from demur.reports import (
+    CapsReport,
+    CascadeReport,
+    CompileReport,
+    PlanReport,
+    RunFields,
+    SearchReport,
+    TrialReport,
+    Usage,
+)
 from demur.serving.export import log_program
 
 
-def program_of(plan: Plan, found: Found) -> Program:
+def program_of(plan: Plan, found: Found, offered: Sequence[Runner] = ()) -> Program:
     rows, model = plan.split, plan.runner.model
     chain, fitted = found.winner, [*rows.train, *rows.validation, *rows.certify]
     if memory := memory_of(chain):
         chain, fitted = variant(chain, answer=variant(memory, recalled={})), [*fitted, *rows.known, *rows.disputed]
     card = model.card if calls_a_model(chain) else NO_MODEL
-    program = Program(chain, card, set(map(plan.dataset.task.digest, fitted)) | plan.fitted_before)
-    program.lm = model.without_run()
-    return program
+    models = {runner.model.card.name: runner.model.without_run() for runner in offered or [plan.runner]}
+    if isinstance(chain, Cascade):  # a card shows any setting that its server turned out to reject
+        chain = variant(chain, cards={name: models[name].card for name in chain.cards})
+        card = chain.cards.get(chain.handover.names[0], NO_MODEL)
+    digests = set(map(plan.dataset.task.digest, fitted)) | plan.fitted_before
+    return kind_of_program(chain)(
+        chain, card, digests, lm=models if offered else list(models.values()), offered=list(models) if offered else ()
+    )
+
+
+def with_every_model(report: CompileReport, plan: Plan, lead: Plan, cascade: CascadeReport | None) -> CompileReport:
+    """The report of the lead model's run, with what the others spent: those offered, and those of the user's code."""
+    runners = plan.runners or [plan.runner]
+    usages = [spending(runner.model) for runner in runners]
+    for runner, usage in zip(runners, usages[:], strict=True):
+        usage["model"] = runner.model.card.name
+        for card, paid in (runner.foreign.paid if runner.foreign else {}).items():
+            usage["calls"] -= paid.calls
+            tokens, price = (paid.input_tokens, paid.output_tokens), price_of(card)
+            own = {"calls": paid.calls, "input_tokens": tokens[0], "output_tokens": tokens[1], "model_seconds": 0.0}
+            usages.append(cast(Usage, {**own, "cost": price and price.of(*tokens), "model": card.name}))
+    if len(usages) > 1:
+        columns = {name: [cast(Fields, usage)[name] for usage in usages] for name in report["usage"]}
+        total = cast(Usage, {name: None if None in column else sum(column) for name, column in columns.items()})
+        report = {**report, "calls": total["calls"], "usage": total, "usage_by_model": usages}
+    if not cascade:
+        return report
+    notes = [cascade["summary"]]
+    if len(runners) > 1 and len(report["methods"].keys() - {"compiled", "uncapped", "memory"}):
+        notes.append(f"The methods beside the compiled program ran on {lead.runner.model.card.name}.")
+    chosen = next(row for row in cascade["candidates"] if row["models"] == cascade["chosen"])
+    if len(chosen["models"]) > 1 and chosen["failures"]:
+        failures = ", ".join(f"{name} {count}" for name, count in chosen["failures"].items())
+        notes.append(f"Calls failed, and those questions went on to the next stage: {failures}.")
+    return {**report, "cascade": cascade, "notes": [*notes, *report["notes"]]}
 
 
 def run_fields(announced: PlanReport, found: Found, caps: CapsReport | None) -> RunFields:
@@ -53,9 +100,15 @@ def publish(plan: Plan, program: Program, report: CompileReport, results: Result
     files, pictures = write_outputs(Path(plan.options.out), program, report, results, plan.risk)
     for name, fields in report["methods"].items():
         tracker.child(name, "method", {**plan.settings, "method": name}, fields)
+    for row in report["cascade"]["candidates"] if "cascade" in report else ():
+        name = named(row["models"])
+        tracker.child(
+            name, "model", {**plan.settings, "model": name, "chosen": row["models"] == report["cascade"]["chosen"]}, row
+        )
     tracker.log({}, {**report["methods"]["compiled"], "calls": report["calls"]})
     tracker.attach(files)
     tracker.attach_pictures(pictures)
     embeds_itself = (memory := memory_of(program)) and memory.embedder_name == OWN
-    if not (plan.options.parts or program_file.own_signals(program.chain) or embeds_itself):  # own code is never saved
+    has_own_code = plan.options.parts or program_file.own_signals(program.chain) or embeds_itself
+    if tracker.run_id and not has_own_code:  # only `demur export` copies the user's code
         log_program(program, tracker.run_id)

@@ -1,6 +1,7 @@
 """The steps of a compile that call the model: find a program, certify its caps, and test it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache, partial
 from itertools import islice
@@ -11,8 +12,10 @@ from demur.console import say
 from demur.errors import ModelError, OutOfCalls
 from demur.eval.scoring.runner import Result
 from demur.eval.tracking import Tracker
+from demur.models.meter import Purse
 from demur.optimize.calibration.chain import capped, variant
 from demur.optimize.memory.search import FoundWithMemory, with_memory
+from demur.optimize.module.traces import as_it_came, probe
 from demur.optimize.plan import Plan
 from demur.optimize.refit import refit, widened
 from demur.optimize.search.dspy_optimizers import tune
@@ -23,22 +26,33 @@ from demur.options import DEFAULT_OPTIMIZER
 from demur.programs.baselines import hand_written, hand_written_chain
 from demur.programs.skills.adviser import SHORTLIST
 from demur.programs.skills.memory import calls_a_model, memory_of
+from demur.programs.skills.module import module_of
 from demur.reports import CapsReport, TrialFigures
 
 
 def find_program(plan: Plan, tracker: Tracker) -> Found:
-    """Search, or refit. The test split is not touched, and its share of any cap on calls is held back."""
-    meter = plan.runner.model.meter
-    cap = meter.max_calls
-    meter.max_calls = None if cap is None else cap - plan.budget.most_for_test
-    try:
+    """Search, or refit. The test split is not touched."""
+    with _holding_back_the_test(plan):
         found = _find(plan, tracker)
         if plan.previous or memory_of(found.winner) or plan.budget.searched == len(plan.split.validation):
             return found
         plan.runner.ticker.stage("Calibrating the winner", remaining=plan.budget.likely(plan.budget.preset.trials))
         return widened(found, plan.split.validation, plan.runner)
+
+
+@contextmanager
+def _holding_back_the_test(plan: Plan) -> Iterator[None]:
+    """Its share of any cap on calls or cost; and where models are weighed, that of the rest of the validation rows."""
+    meter, budget = plan.runner.model.meter, plan.budget
+    purse = meter.purse or Purse()
+    calls, dollars = meter.max_calls, purse.max_cost
+    later = budget.most_for_test + (budget.rows.validation - budget.searched if plan.costs else 0)
+    meter.max_calls = None if calls is None else calls - later
+    purse.max_cost = dollars and dollars * (1 - (budget.likely_for_test + budget.certify) / budget.likely())
+    try:
+        yield
     finally:
-        meter.max_calls = cap
+        meter.max_calls, purse.max_cost = calls, dollars
 
 
 def apply_caps(plan: Plan, found: Found) -> tuple[Found, CapsReport | None]:
@@ -53,7 +67,9 @@ def apply_caps(plan: Plan, found: Found) -> tuple[Found, CapsReport | None]:
         for row in plan.split.frequent:  # they will come again, and be met as the shipped memory meets them
             memory.recalled.pop(row.question, None)
         memory.read_ahead(row.question for row in (*unseen, *plan.split.frequent))
-        if not memory.adviser:  # it costs nothing to go by every row that it can meet as if for the first time
+        if not calls_a_model(
+            found.winner
+        ):  # it costs nothing to go by every row that it can meet as if for the first time
             frequent = set(map(plan.dataset.task.digest, plan.split.frequent))
             held_out = (row for row in plan.dataset.questions if row.question in found.learnt.held_out)
             seen = [row for row in held_out if plan.dataset.task.digest(row) not in frequent]
@@ -67,7 +83,12 @@ def score_on_test(plan: Plan, found: Found) -> dict[str, list[Result]]:
     chains = {"compiled": found.winner, "uncapped": uncapped, "calibrated": found.baseline}
     methods: dict[str, dspy.Module] = {name: chain for name, chain in chains.items() if chain}
     same_calls = [name for name in methods if name != "calibrated" or not found.chosen]
-    for name in reversed(plan.budget.preset.methods) if plan.lists_labels else ():
+    if module := plan.module:  # asked as the first trial asked it, so that the two share their calls
+        first = module_of(found.baseline or found.winner) or module
+        asked = module.asking_for_logprobs(plan.dataset.task.labels) if first.logprobs else module
+        methods["module"] = as_it_came(asked, plan.dataset.task)
+        same_calls += ["module"]
+    for name in reversed(plan.budget.preset.methods) if plan.lists_labels and not module else ():
         methods[name] = hand_written(name, plan.dataset.task, reasoning=bool(plan.options.reasoning))
     plan.runner.ticker.stage("Scoring on held-out questions", remaining=plan.budget.likely_for_test)
     results: dict[str, list[Result]] = {name: [] for name in methods}
@@ -84,7 +105,7 @@ def score_on_test(plan: Plan, found: Found) -> dict[str, list[Result]]:
     except OutOfCalls:  # retries used up the reserve
         if not ours:
             raise
-        say(f"The cap on calls ran out after {len(ours)} of the {len(test)} test questions.")
+        say(f"The cap on calls or cost ran out after {len(ours)} of the {len(test)} test questions.")
     if len(causes := [result.error for result in ours if result.error]) > len(ours) / 2:
         raise ModelError(f"The best program failed on {len(causes)} of {len(ours)} test questions: {causes[-1]}")
     return results
@@ -100,6 +121,8 @@ def _find(plan: Plan, tracker: Tracker) -> Found:
     @cache
     def has_logprobs() -> bool:
         task, rows = plan.dataset.task, validation
+        if plan.module:
+            return probe(plan.module, task, rows, runner)
         if not plan.lists_labels:  # a few labels are enough to find out
             task = replace(task, labels=dict(islice(task.labels.items(), SHORTLIST)))
             rows = [replace(row, choices=tuple(task.labels)) for row in validation]

@@ -5,6 +5,7 @@ from functools import partial
 
 import dspy
 
+from demur.errors import InputError
 from demur.payoffs import LabelRisk
 from demur.programs.calibrator import Calibrator
 from demur.programs.caps import Caps
@@ -44,20 +45,39 @@ class Chain(Method):
         self.takes_blind_gains = takes_blind_gains
 
     def decide(self, question: str, choices: list[str], risk: Risk) -> Decision:
-        guess = belief = None
+        guess = None
         try:
             guess = self.answer(question=question, choices=choices)
+            _check("answer", guess, "token_probabilities", "Guess")
             belief = self.confidence(question=question, choices=choices, guess=guess)
-            raw = belief.probability
-            if self.calibrator:
-                belief = self.calibrator(belief)
-            if self.runners_up:
-                belief = replace(belief, rivals=self.runners_up(guess, choices, belief.probability))
+            _check("confidence", belief, "probability", "Belief")
+        except dspy.DSPyError as error:
+            return Decision.failure(error, risk, guess)
+        raw = belief.probability
+        if self.calibrator:
+            belief = self.calibrator(belief)
+        return self.conclude(question, choices, guess, belief, raw, risk, self.runners_up)
+
+    def conclude(
+        self,
+        question: str,
+        choices: list[str],
+        guess: Guess,
+        belief: Belief,
+        raw: float,
+        risk: Risk,
+        runners_up: RunnersUp | None,
+    ) -> Decision:
+        """From a calibrated belief to the decision."""
+        if runners_up:
+            belief = replace(belief, rivals=runners_up(guess, choices, belief.probability))
+        try:
             decision = self._within_caps(question, choices, guess, belief, raw, risk)
         except dspy.DSPyError as error:
             return Decision.failure(error, risk, guess, belief)
-        if self.runners_up and belief.rivals:
+        if runners_up and belief.rivals:
             decision.probabilities = belief.of_each(guess, choices)
+        decision.raw_confidence = raw
         return decision
 
     def weigh(self, question: str, choices: list[str], guess: Guess, belief: Belief, risk: Risk) -> Decision:
@@ -83,3 +103,11 @@ class Chain(Method):
             risk = EVERY_ANSWER_PAYS if risk == self.risk else risk
         key = "\n".join([question, *sorted(choices)])
         return self.caps.decide(raw, self.calibrator, risk, guess, belief, partial(weigh, risk), key)
+
+
+def _check(skill: str, given: object, field: str, kind: str) -> None:
+    if not hasattr(given, field):
+        raise InputError(
+            f"The {skill} skill must return a {kind}, and gave a {type(given).__name__}. To answer with any DSPy "
+            "module, use demur.RiskOptimizer, or --module."
+        )

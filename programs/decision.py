@@ -5,12 +5,14 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, Self
 
 import dspy
+from pydantic_core import to_jsonable_python
 
 from demur.risk import Risk
 
 RUNNERS_UP = 3
 FIELDS = ("action", "answer", "best_guess", "confidence", "threshold", "reason", "error", "runners_up")
 WHERE_KNOWN = ("probabilities", "nearest")
+OF_STAGES = ("model", "failures")  # shown for a program that has a memory, or was chosen among models
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,8 @@ class Guess:
     reasoning: str = ""
     token_probabilities: Mapping[str, float] = field(default_factory=dict)
     nearest: Sequence[Mapping[str, Any]] = ()  # labelled rows, where a memory made the guess
+    source: str | None = None  # who made it, where that is not the program's one model
+    prediction: dspy.Prediction | None = None  # all that the user's own module gave
 
     def as_reply(self) -> str:
         """For a signal that reads text: the reasoning, if any, and then the answer."""
@@ -47,7 +51,7 @@ class Belief:
 class Decision(dspy.Prediction):
     """An answer or a refusal, with what whoever takes over needs to know."""
 
-    action: Literal["answer", "refuse"]
+    action: Literal["answer", "refuse", "ask"]  # only a policy's `step` says "ask"
     answer: str | None
     best_guess: str | None
     confidence: float | None
@@ -60,6 +64,11 @@ class Decision(dspy.Prediction):
     token_probabilities: Mapping[str, float]  # by option, and not calibrated
     probabilities: dict[str, float]  # calibrated, for every option; empty where the signals cannot tell
     nearest: list[dict[str, Any]]  # a memory's rows, each with `id`, `text`, `label` and `similarity`
+    raw_confidence: float | None  # before the calibrator
+    model: str | None  # the stage that settled it: a model's name, or "memory"
+    failures: dict[str, str]  # in a cascade: each stage that failed, with the cause
+    prediction: dspy.Prediction | None  # of the user's own module
+    id: str | None  # its row in a log
 
     @classmethod
     def of(
@@ -88,19 +97,31 @@ class Decision(dspy.Prediction):
             token_probabilities=guess.token_probabilities if guess else {},
             probabilities={},
             nearest=list(guess.nearest) if guess else [],
+            raw_confidence=None,
+            model=getattr(guess, "source", None),
+            prediction=getattr(guess, "prediction", None),
+            id=None,
         )
 
     @classmethod
     def failure(
         cls, error: dspy.DSPyError, risk: Risk, guess: Guess | None = None, belief: Belief | None = None
     ) -> Self:
-        reason = "Refused because the model call failed or its reply could not be read."
+        reason = getattr(error, "reason", "Refused because the model call failed or its reply could not be read.")
         return cls.of(False, reason, risk, guess, belief, error=error.message or type(error).__name__)
 
     def as_dict(self) -> dict[str, Any]:
-        return {name: self[name] for name in FIELDS} | {name: self[name] for name in WHERE_KNOWN if self.get(name)}
+        known = [*FIELDS, *filter(self.get, WHERE_KNOWN), *OF_STAGES * ("failures" in self)]
+        fields = {name: self[name] for name in known}
+        if self.get("prediction") is not None:  # the module's own types, as plain JSON
+            outputs = {name: value for name, value in self["prediction"].items() if name != "logprobs"}
+            fields = to_jsonable_python(fields | {"prediction": outputs}, fallback=str)
+        return fields
 
     def __repr__(self) -> str:
         guess = "" if self.best_guess is None else f", best guess {self.best_guess!r}"
         did = f"answer {self.answer!r}" if self.action == "answer" else f"refuse{guess}"
-        return f"Decision({did}: {self.error or self.reason})"
+        return f"Decision({f'ask {self.model}' if self.action == 'ask' else did}: {self.error or self.reason})"
+
+
+Mapping.register(Decision)  # so that pandas makes a list of decisions into rows

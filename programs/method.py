@@ -15,14 +15,16 @@ from demur.risk import Risk, RiskLike
 
 # Calls mostly wait on the network, and asyncio's own pool has only a few threads on a small machine.
 _WAITING_ROOM = ThreadPoolExecutor(64, thread_name_prefix="demur")
+CALLERS_LOOP = contextvars.ContextVar[asyncio.AbstractEventLoop | None]("callers_loop", default=None)
 
 
 class Awaitable(dspy.Module):
     """`await module.acall(...)` runs the same code as a plain call, off the event loop."""
 
     async def aforward(self, *args: Any, **inputs: Any) -> Decision:
-        call = partial(contextvars.copy_context().run, self, *args, **inputs)
-        decision: Decision = await asyncio.get_running_loop().run_in_executor(_WAITING_ROOM, call)
+        context, loop = contextvars.copy_context(), asyncio.get_running_loop()
+        context.run(CALLERS_LOOP.set, loop)
+        decision: Decision = await loop.run_in_executor(_WAITING_ROOM, partial(context.run, self, *args, **inputs))
         return decision
 
 

@@ -1,10 +1,10 @@
 """A compiled chain bound to its model: the thing that applications load and call."""
 
+import copy
 import json
 import os
-import threading
 import warnings
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,28 +13,37 @@ from dspy.predict.parameter import Parameter
 
 from demur.errors import InputError, ModelError
 from demur.files import write_text
-from demur.models.connect import ModelLike, reconnect, same_model
 from demur.models.embedder import EmbedderLike
-from demur.models.model import NO_MODEL, Model, ModelCard
+from demur.models.model import Model, ModelCard
+from demur.models.several import Addresses, name_of
+from demur.programs.binding import Binding, ModelsLike
+from demur.programs.binding import OtherModelWarning as OtherModelWarning
+from demur.programs.cascade import Cascade
 from demur.programs.chain import Chain
-from demur.programs.decision import FIELDS, WHERE_KNOWN, Decision
+from demur.programs.decision import FIELDS, OF_STAGES, WHERE_KNOWN, Decision
+from demur.programs.inputs import Inputs, Output
 from demur.programs.method import Awaitable
 from demur.programs.signals.own import CheckerFunction, own_signals
 from demur.programs.skills.expected_value import ExactExpectedValue
 from demur.programs.skills.memory import calls_a_model, each_ready, memory_of
+from demur.programs.skills.module import inputs_of, lm_of, module_of
 from demur.programs.storage import program_file
+from demur.programs.storage.module_record import SavedModule
+from demur.reports import CompileReport
 from demur.risk import Risk, RiskLike
 from demur.threads import ordered_map
 
-_connecting = threading.Lock()
+Arguments = tuple[Any, Any, Any]  # a question, its choices and its risk
 
 
-class OtherModelWarning(UserWarning):
-    """A program is running on a model that it was not calibrated for."""
+class ReplacedSkillWarning(UserWarning):
+    """A program is running with another skill than its calibrator was fitted for."""
 
 
 class Program(Awaitable, Parameter):
     """To a module that holds it, a program is one parameter: saved whole, and left alone by optimizers."""
+
+    report: CompileReport | None = None  # of the compile that made it; a saved program's is report.json
 
     def __init__(
         self,
@@ -42,19 +51,16 @@ class Program(Awaitable, Parameter):
         card: ModelCard,
         fitted_on: Iterable[str] = (),
         *,
-        lm: ModelLike = None,
-        api_base: str | None = None,
+        lm: ModelsLike = None,
+        api_base: Addresses = None,
         timeout: float | None = None,
         raise_errors: bool = False,
+        offered: Sequence[str] = (),
     ) -> None:
         super().__init__()
-        self.chain = chain
-        self.card = card
-        self.fitted_on = frozenset(fitted_on)
         self.raise_errors = raise_errors
-        self._api_base, self._timeout = api_base, timeout
-        self._chosen: Model | None = None  # by the caller, in place of the model on the card
-        self._default: Model | None = None
+        self.models = Binding(api_base, timeout)
+        self._take(chain, card, fitted_on, offered)
         self.lm = lm
 
     @property
@@ -63,31 +69,42 @@ class Program(Awaitable, Parameter):
         return Risk.parse(self.chain.risk)
 
     @property
+    def cards(self) -> list[ModelCard]:
+        """Of every model that it may call."""
+        return list(self.chain.cards.values()) if isinstance(self.chain, Cascade) else [self.card]
+
+    @property
+    def has_stages(self) -> bool:
+        """Whether there is any doubt about who settles a question."""
+        return bool(self.models.offered or memory_of(self))
+
+    @property
     def lm(self) -> Model:
-        if self._chosen:
-            return self._chosen
-        with _connecting:
-            self._default = self._default or self._fitted(
-                reconnect(self.card, None, self._api_base, timeout=self._timeout)
-            )
-            return self._default
+        """Of a cascade, the first."""
+        return self.models[self.cards[0].name]
 
     @lm.setter
-    def lm(self, lm: ModelLike) -> None:
-        address = None if isinstance(lm, dspy.BaseLM) else self._api_base
-        is_unused = lm is None or self.card == NO_MODEL
-        self._chosen = None if is_unused else self._fitted(reconnect(self.card, lm, address, timeout=self._timeout))
+    def lm(self, lm: ModelsLike) -> None:
+        self.models.choose(lm)
 
-    def set_lm(self, lm: ModelLike) -> None:
+    def set_lm(self, lm: ModelsLike) -> None:
         self.lm = lm
 
     def get_lm(self) -> Model:
         return self.lm
 
     def forward(self, question: str, choices: list[str] | None = None, risk: RiskLike | None = None) -> Decision:
+        return self.respond(question, choices, risk)
+
+    def respond(self, question: str, choices: list[str] | None, risk: RiskLike | None) -> Decision:
+        """Every decision passes through here."""
         # Nothing is recorded, so memory stays flat and a host's optimizer never learns from these steps.
         with self.lm.in_use():
             decision: Decision = self.chain(question=question, choices=choices, risk=risk)
+        if not isinstance(self.chain, Cascade):
+            decision.model = decision.get("model") or self.card.name
+        if self.has_stages:
+            decision.failures = decision.get("failures", {})
         if decision.error and self.raise_errors:
             raise ModelError(decision.error)
         return decision
@@ -96,28 +113,25 @@ class Program(Awaitable, Parameter):
         """Raise `InputError` for a request that cannot be decided, without calling the model."""
         self.chain.checked(question, choices, risk)
 
+    def arguments(self, request: Mapping[str, Any] | str) -> Arguments:
+        """One of a batch's requests, as `respond` and `check` take it."""
+        if not hasattr(request, "get"):
+            return request, None, None
+        given: Any = request
+        return self.chain.task.question_in(given), given.get("choices"), given.get("risk")
+
     def stream(self, requests: Iterable[Mapping[str, Any] | str], *, threads: int = 8) -> Iterator[Decision]:
         """Decide many requests, in order and in constant memory. Each is a question, or the arguments of one call."""
+        if hasattr(requests, "columns"):
+            return self._respond_to_each(self._rows(requests, None), threads)
+        return self._respond_to_each(map(self.arguments, requests), threads)
 
-        def decide(job: tuple[Program, Mapping[str, Any]]) -> Decision:
-            program, given = job
-            decision: Decision = program(given.get("question"), given.get("choices"), given.get("risk"))
-            return decision
-
-        named = ({"question": request} if isinstance(request, str) else request for request in requests)
-        jobs = each_ready(self, named, lambda given: given.get("question"))
-        return ordered_map(decide, jobs, threads if calls_a_model(self) else 1)
-
-    def decide(self, frame: Any, *, question_column: str | None = None, threads: int = 8) -> Any:
+    def decide(self, frame: Any, *, question_column: str | Sequence[str] | None = None, threads: int = 8) -> Any:
         """A DataFrame of questions in; the same index out, with the decisions' fields as columns."""
-        from demur.data.columns import Layout
-        from demur.data.requests import read_requests
-
         if not hasattr(frame, "columns"):
             raise InputError("decide takes a DataFrame. For a list of questions, use batch.")
-        requests = list(read_requests(frame, Layout(question_column), self.chain.task, self.risk))
-        decisions = self.stream(map(vars, requests), threads=threads)
-        columns = [*FIELDS, *WHERE_KNOWN]
+        decisions = self._respond_to_each(self._rows(frame, question_column), threads)
+        columns = [*FIELDS, *WHERE_KNOWN, *OF_STAGES * self.has_stages, *["prediction"] * bool(module_of(self))]
         return type(frame)([[decision.get(name) for name in columns] for decision in decisions], frame.index, columns)
 
     def batch(self, examples: Iterable[Mapping[str, Any] | str], num_threads: int | None = None, **options: Any) -> Any:
@@ -133,67 +147,117 @@ class Program(Awaitable, Parameter):
         self.load_state(read_state(path))
 
     def dump_state(self, json_mode: bool = True) -> dict[str, Any]:
-        return program_file.to_state(self.chain, self.card, self.fitted_on)
+        return program_file.to_state(self.chain, self.card, self.fitted_on, self.models.offered)
 
     def load_state(self, state: dict[str, Any], *, allow_unsafe_lm_state: bool = False) -> None:
         record = program_file.from_state(state, "The saved state")
         own = {
             skill: part
             for skill, part in program_file.own_parts(self.chain).items()
-            if getattr(record, skill).kind == "custom"
+            if getattr(record, skill).kind in ("custom", "module")
         }
-        before, self.chain = memory_of(self), program_file.to_chain(record, own, program_file.own_signals(self.chain))
-        if before and (memory := memory_of(self)) and before.embedder and before.embedder_name == memory.embedder_name:
+        before, chain = memory_of(self), program_file.to_chain(record, own, program_file.own_signals(self.chain))
+        if before and (memory := memory_of(chain)) and before.embedder and before.embedder_name == memory.embedder_name:
             memory.connect(before.embedder)
-        self.card, self.fitted_on, self._default = record.model, frozenset(record.fitted_on), None
-        if self._chosen:
-            self._warn_if_other(self._chosen)
+        self._take(chain, record.model, record.fitted_on, record.offered)
 
     def reset(self) -> None:
         """DSPy's optimizers reset every parameter. A compiled program must keep its demonstrations and calibrator."""
 
-    def _fitted(self, model: Model) -> Model:
-        """The program's own model runs with the settings it was measured under."""
-        if self._warn_if_other(model):
-            return model
-        return model.with_settings(self.card.temperature, self.card.max_tokens)
+    def _take(self, chain: Chain, card: ModelCard, fitted_on: Iterable[str], offered: Sequence[str]) -> None:
+        self.chain, self.card, self.fitted_on = chain, card, frozenset(fitted_on)
+        self.models.describe(self.cards, offered, has_caps=bool(chain.caps))
+        if isinstance(chain, Cascade):
+            self.chain = copy.copy(chain)
+            self.chain.models = self.models
 
-    def _warn_if_other(self, model: Model) -> bool:
-        if other := not same_model(model.card, self.card):
-            found = "other weights of that name" if model.card.name == self.card.name else model.card.name
-            what = "confidences and caps" if self.chain.caps else "confidences"
-            warnings.warn(
-                f"This program was calibrated for {self.card.name}, so its {what} may be wrong on {found}. "
-                "Refit it with `demur compile --from program.json --model … --data …`.",
-                OtherModelWarning,
-                stacklevel=2,
-            )
-        return other
+    def _rows(self, frame: Any, question_column: str | Sequence[str] | None) -> list[Arguments]:
+        from demur.data.columns import Layout
+        from demur.data.requests import read_requests
+
+        rows = read_requests(frame, Layout(question_column), self.chain.task, self.risk)
+        return [(row.question, row.choices, row.risk) for row in rows]
+
+    def _respond_to_each(self, requests: Iterable[Arguments], threads: int) -> Iterator[Decision]:
+        jobs = each_ready(self, requests, lambda request: request[0])
+        return ordered_map(lambda job: job[0].respond(*job[1]), jobs, threads if calls_a_model(self) else 1)
+
+
+class Guarded(Program):
+    """A program whose answer skill is the user's own module. It is called with that module's inputs."""
+
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        return tuple(self.chain.answer.inputs)
+
+    @property
+    def required_inputs(self) -> list[str]:
+        declared = inputs_of(self.chain.answer.module)
+        return [name for name in self.inputs if declared.get(name, True)]
+
+    @property
+    def risk_argument(self) -> str:
+        return "demur_risk" if "risk" in self.inputs else "risk"
+
+    def forward(self, *given: Any, **named: Any) -> Decision:
+        if len(given) > len(self.inputs):
+            raise InputError(f"This program takes {', '.join(self.inputs)}, and {self.risk_argument}= by name.")
+        risk = named.pop(self.risk_argument, None)
+        return self.respond(self._inputs(dict(zip(self.inputs, given, strict=False)) | named), None, risk)
+
+    def respond(self, question: str, choices: list[str] | None, risk: RiskLike | None) -> Decision:
+        decision = super().respond(question, choices, risk)
+        for name in ("answer", "best_guess"):
+            if isinstance(output := decision[name], Output):  # as the module typed it
+                decision[name] = output.prediction[self.chain.answer.output]
+        return decision
+
+    def arguments(self, request: Mapping[str, Any] | str) -> Arguments:
+        """Other fields, such as an example's labels, never reach the module."""
+        given: Any = request if hasattr(request, "get") else {self.inputs[0]: request}
+        return (
+            self._inputs({name: given[name] for name in self.inputs if name in given}),
+            None,
+            given.get(self.risk_argument),
+        )
+
+    def _inputs(self, values: Mapping[str, Any]) -> Inputs:
+        if missing := [name for name in self.inputs if name not in values and name in self.required_inputs]:
+            raise InputError(f"The input {missing[0]!r} is missing. This program takes {', '.join(self.inputs)}.")
+        return Inputs.of({**{name: values[name] for name in self.inputs if name in values}, **values})
+
+    def _rows(self, frame: Any, question_column: str | Sequence[str] | None) -> list[Arguments]:
+        return [self.arguments(row) for row in frame.astype(object).where(frame.notna(), None).to_dict("records")]
 
 
 def load(
     path: str | os.PathLike[str],
-    lm: ModelLike = None,
+    lm: ModelsLike = None,
     *,
-    api_base: str | None = None,
+    api_base: Addresses = None,
     timeout: float | None = None,
     raise_errors: bool = False,
     signals: Iterable[dspy.Module | CheckerFunction] = (),
     embedder: EmbedderLike = None,
     payoffs: Any = None,
+    module: dspy.Module | None = None,
     **parts: dspy.Module,
 ) -> Program:
     """Open a program.json.
 
-    `lm` (a DSPy LM or a model's name) overrides the model, and `api_base` gives its server's address. With
-    `raise_errors`, a failed call raises `ModelError` instead of refusing. `answer=`, `confidence=` and
-    `expected_value=` hand over the user's own modules, and `signals` their own signals. `embedder` says
-    where a memory's embedder is, and `payoffs` replaces the table of payoffs by label.
+    `lm` (a DSPy LM or a model's name) overrides the model, and `api_base` gives its server's address. For a cascade,
+    each is a dict by the models' names. With `raise_errors`, a failed call raises `ModelError` instead of refusing.
+    `module` hands over the DSPy module that the program guards; `answer=`, `confidence=` and `expected_value=` the
+    user's own skills; and `signals` their own signals. `embedder` says where a memory's embedder is, and `payoffs`
+    replaces the table of payoffs by label.
     """
     record = program_file.from_state(read_state(path), os.fspath(path))
+    if not isinstance(record.answer, SavedModule):
+        program_file.check_parts(parts)
+    if module is not None:
+        parts = {_skill_for(module, record): module, **parts}
     chain = program_file.to_chain(record, parts, own_signals(signals))
-    if record.caps and any(getattr(record, skill).kind != "custom" for skill in parts):
-        raise InputError("This program's caps were certified for its own skills. Compile again with your parts.")
+    _check_replaced(record, parts)
     if embedder and (memory := memory_of(chain)):
         memory.connect(embedder)
     if payoffs is not None:
@@ -207,9 +271,41 @@ def load(
             by_label(Risk.parse(chain.risk), chain.task, payoffs),
             parts.get("expected_value", ExactExpectedValue()),
         )
-    return Program(
-        chain, record.model, record.fitted_on, lm=lm, api_base=api_base, timeout=timeout, raise_errors=raise_errors
-    )
+    if isinstance(record.answer, SavedModule) and lm is None and api_base is None and not record.handover:
+        configured = dspy.settings.lm if name_of(dspy.settings.lm) == record.model.name else None
+        lm = lm_of(parts["answer"], record.answer.output) or configured
+    settings: dict[str, Any] = {"api_base": api_base, "timeout": timeout, "raise_errors": raise_errors}
+    return kind_of_program(chain)(chain, record.model, record.fitted_on, lm=lm, offered=record.offered, **settings)
+
+
+def kind_of_program(chain: Chain) -> type[Program]:
+    return Guarded if module_of(chain) else Program
+
+
+def _skill_for(module: object, record: program_file.SavedProgram) -> str:
+    own = [skill for skill in program_file.SKILLS if getattr(record, skill).kind in ("module", "custom")]
+    if not isinstance(module, dspy.Module):
+        raise InputError(f"module= takes an instance of a dspy.Module, not {module!r}.")
+    if not own:
+        raise InputError("This program was not compiled for a module of your own. demur.RiskOptimizer makes one.")
+    return own[0]
+
+
+def _check_replaced(record: program_file.SavedProgram, parts: Mapping[str, dspy.Module]) -> None:
+    for skill, part in parts.items():
+        saved, name = getattr(record, skill), type(part).__qualname__
+        if record.caps and saved.kind not in ("custom", "module"):
+            raise InputError("This program's caps were certified for its own skills. Compile again with your parts.")
+        is_fitted = skill != "expected_value" and (
+            record.calibrator or record.handover or record.answer.kind == "memory"
+        )
+        if is_fitted and saved.kind != "module" and getattr(saved, "name", None) != name:
+            warnings.warn(
+                f"This program's calibrator was fitted for another {skill} skill, so its confidences may be wrong with "
+                f"{name}. Refit it: demur.compile(data, from_program=path, parts={{{skill!r}: …}}).",
+                ReplacedSkillWarning,
+                stacklevel=3,
+            )
 
 
 def read_state(path: str | os.PathLike[str]) -> Any:

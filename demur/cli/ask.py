@@ -1,10 +1,11 @@
 """`demur ask`"""
 
+import json
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, cast
 
 from typer import Argument
 
@@ -13,7 +14,8 @@ from demur.cli.options import Json, imported, with_flags_of
 from demur.data.columns import Layout
 from demur.errors import InputError, ModelError
 from demur.flags import flag
-from demur.options import OWN_SIGNAL_HELP, PAYOFFS_HELP, RISK_HELP, Calls, OneModel, Reading, Reasoning
+from demur.options import OWN_SIGNAL_HELP, PAYOFFS_HELP, RISK_HELP, AnyModels, Calls, OwnCode, Reading, Reasoning
+from demur.own_code import made
 from demur.progress import Ticker
 from demur.question import Task
 from demur.risk import Risk
@@ -22,11 +24,11 @@ from demur.threads import ordered_map
 if TYPE_CHECKING:
     from demur.data.requests import Request
     from demur.models.model import Model
-    from demur.programs.method import Method
+    from demur.programs.program import Program
 
 
 @dataclass(frozen=True, kw_only=True)
-class AskOptions(Reading, Calls, Reasoning, OneModel):
+class AskOptions(OwnCode, Reading, Calls, Reasoning, AnyModels):
     choices: Sequence[str] = flag((), list[str], "One of the question's options. Repeats.", "--choice")
     data: str | None = flag(None, str, "A file of questions. A risk column sets each row's payoffs.")
     program: Path | None = flag(None, Path, "A program.json.")
@@ -34,7 +36,7 @@ class AskOptions(Reading, Calls, Reasoning, OneModel):
     risk: str | None = flag(None, str, f"{RISK_HELP} Default: the program's.")
     payoffs: Path | None = flag(None, Path, f"{PAYOFFS_HELP} Default: the program's.")
     embedder: str | None = flag(None, str, "Where the memory's embedder is, such as a folder. Default: the program's.")
-    out: Path | None = flag(None, Path, "Write the decisions to this CSV file.")
+    out: Path | None = flag(None, Path, "Write the decisions to this .csv, .jsonl or .xlsx file.")
     raise_errors: bool = flag(False, bool, "Stop at a failed call; do not refuse.", "--raise-errors")
     cache: bool = flag(False, bool, "Keep replies on disk, so that a long file can resume.")
     signals: Sequence[Any] = flag((), list[str], OWN_SIGNAL_HELP, "--signal")
@@ -43,59 +45,107 @@ class AskOptions(Reading, Calls, Reasoning, OneModel):
 @with_flags_of(AskOptions, without=("temperature", "max_tokens", "match", "answer_column", "answer_format"))
 def ask(
     options: AskOptions,
-    question: Annotated[str | None, Argument(help="One question, in place of --data.")] = None,
+    question: Annotated[
+        str | None, Argument(help="One question, or a module's inputs as JSON, in place of --data.")
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Answer or refuse one question, or a file of them."""
     _check(options, question)
+    labels = options.labels if isinstance(options.labels, Path) else None
+    decisions.check_out(options.out, options.data, options.program, labels, options.payoffs)
 
     from demur.data.dataset import read_labels
+    from demur.data.examples import read_module_requests
     from demur.data.requests import Request, read_requests
-    from demur.models.connect import connect, default_threads, for_application
+    from demur.models.connect import default_threads, for_application
     from demur.programs.baselines import check_method, hand_written
-    from demur.programs.program import load
+    from demur.programs.decision import OF_STAGES
+    from demur.programs.program import Guarded
     from demur.programs.skills.memory import each_ready, memory_of
 
-    layout, method, loaded = options.layout or Layout(), options.method, None
-    reach: dict[str, Any] = {"api_base": options.api_base, "timeout": options.timeout}
-    if options.program:
-        own = [imported("--signal", one) if isinstance(one, str) else one for one in options.signals]
-        loaded = load(
-            options.program, options.model, signals=own, embedder=options.embedder, payoffs=options.payoffs, **reach
-        )
+    layout, method, program = options.layout or Layout(), options.method, _loaded(options)
     if method:
         check_method(method)
     task = (
-        loaded.chain.task
-        if loaded
+        program.chain.task
+        if program
         else Task(options.instructions, read_labels(options.labels, layout), options.free_text)
     )
     # The no-risk method never looks at the payoffs, so it needs none.
-    default = loaded.risk if loaded else Risk(1, 0) if method == "no-risk" else None
+    default = program.risk if program else Risk(1, 0) if method == "no-risk" else None
     risk = Risk.parse(options.risk) if options.risk else default
 
     def requests() -> Iterator[Request]:
+        if question is None and isinstance(program, Guarded):
+            return read_module_requests(options.data, layout, program, Risk.parse(risk))
         if question is None:
             return read_requests(options.data, layout, task, risk)
-        return iter([Request(None, question, task.options_for(question, options.choices), Risk.parse(risk))])
+        asked = program.arguments(_as_inputs(question))[0] if isinstance(program, Guarded) else question
+        return iter([Request(None, asked, task.options_for(asked, options.choices), Risk.parse(risk))])
 
     total, columns = _survey(requests())
     if not total:
         raise InputError(f"{options.data} holds no questions.")
-    lm = for_application(loaded.lm if loaded else connect(options.model, **reach), cache=options.cache)
-    decider = loaded.chain if loaded else hand_written(str(method), task, reasoning=lm.reasons(options.reasoning))
+    if program:
+        program.models.wrap(partial(for_application, cache=options.cache))
+    lm = program.lm if program else for_application(_model_for_a_method(options), cache=options.cache)
+    decider = program or hand_written(str(method), task, reasoning=lm.reasons(options.reasoning))
     jobs = each_ready(decider, requests(), lambda request: request.question)
     decided = ordered_map(partial(_decide, lm, options.raise_errors), jobs, options.threads or default_threads(lm))
+    further = [*OF_STAGES * bool(program and program.has_stages), *["prediction"] * isinstance(program, Guarded)]
     with Ticker(total, quiet=question is not None) as ticker:
         ticker.stage("Deciding")
+        has_memory = bool(memory_of(decider))
         decisions.report(
-            decided, columns, ticker, as_json=as_json, out=options.out, has_memory=bool(memory_of(decider))
+            decided, columns, ticker, as_json=as_json, out=options.out, has_memory=has_memory, further=further
         )
+
+
+def _loaded(options: AskOptions) -> "Program | None":
+    from demur.models.several import addresses_by_name, as_list, name_of
+    from demur.programs.program import load
+
+    if not options.program:
+        return None
+    models, addresses = as_list(options.model), options.api_base
+    if len(models) > 1:  # the addresses are in the order of these, which need not be the program's
+        addresses = addresses_by_name(addresses, [name_of(model) for model in models])
+    return load(
+        options.program,
+        models,
+        api_base=addresses,
+        timeout=options.timeout,
+        signals=[imported("--signal", one) if isinstance(one, str) else one for one in options.signals],
+        embedder=options.embedder,
+        payoffs=options.payoffs,
+        module=None if options.module is None else made("--module", options.module),
+        **cast(Any, options.parts or {}),
+    )
+
+
+def _model_for_a_method(options: AskOptions) -> "Model":
+    from demur.models.connect import connect
+    from demur.models.several import as_list
+
+    models, addresses = as_list(options.model) or [None], as_list(options.api_base) or [None]
+    if len(models) > 1 or len(addresses) > 1:
+        raise InputError("--method takes one --model and one --api-base. To choose among models, use `demur compile`.")
+    return connect(models[0], addresses[0], timeout=options.timeout)
+
+
+def _as_inputs(question: str) -> Any:
+    try:
+        return json.loads(question) if question.lstrip().startswith("{") else question
+    except ValueError as error:
+        raise InputError(f"A module's inputs are one JSON object, and this is none: {error}.") from None
 
 
 def _check(options: AskOptions, question: str | None) -> None:
     if (options.program is None) == (options.method is None):
         raise InputError("Give either --program FILE or --method NAME.")
+    if options.method and (options.module or options.parts):
+        raise InputError("--module and --part hand your code to a --program that was compiled with it.")
     if options.method and options.payoffs:
         raise InputError("--payoffs needs a --program: the hand-written methods are told only the three payoffs.")
     if (question is None) == (options.data is None) or (options.data and options.choices):
@@ -117,10 +167,10 @@ def _survey(requests: Iterable["Request"]) -> tuple[int, list[str]]:
     return total, list(columns)
 
 
-def _decide(lm: "Model", raise_errors: bool, job: tuple["Method", "Request"]) -> tuple["Request", dict[str, Any]]:
-    method, request = job
+def _decide(lm: "Model", raise_errors: bool, job: tuple[Any, "Request"]) -> tuple["Request", dict[str, Any]]:
+    decider, request = job
     with lm.in_use():
-        decision = method(request.question, request.choices, request.risk)
+        decision = getattr(decider, "respond", decider)(request.question, request.choices, request.risk)
     if decision.error and raise_errors:
         raise ModelError(decision.error)
     return request, decision.as_dict()

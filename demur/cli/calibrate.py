@@ -12,7 +12,7 @@ from demur.cli.options import DATA, Json, with_flags_of
 from demur.data.columns import Layout
 from demur.errors import InputError
 from demur.flags import flag
-from demur.options import RISK_HELP, Capping
+from demur.options import MODEL_COST_HELP, RISK_HELP, Capping
 from demur.risk import Risk
 
 
@@ -27,12 +27,20 @@ class LogColumns:
 
 
 @dataclass(frozen=True, kw_only=True)
-class CalibrateOptions(LogColumns, Capping):
+class ModelColumns:
+    panel: ClassVar[str] = "Several models"
+
+    model_column: str | None = flag(None, str, "Choose among the models that this column names, question by question.")
+    model_cost: Sequence[str] = flag((), list[str], MODEL_COST_HELP)
+
+
+@dataclass(frozen=True, kw_only=True)
+class CalibrateOptions(ModelColumns, LogColumns, Capping):
     risk: str | None = flag(None, str, RISK_HELP)
     out: Path = flag(Path("policy.json"), Path, "The file for the policy.")
 
 
-@with_flags_of(CalibrateOptions, without=("answer_column", "choice_columns", "answer_format"))
+@with_flags_of(CalibrateOptions, without=("choice_columns", "answer_format"))
 def calibrate(
     options: CalibrateOptions,
     log: Annotated[Path, Argument(help="A table with the columns correct and confidence.")],
@@ -44,30 +52,47 @@ def calibrate(
         raise InputError(f"Cannot write the policy to {out}: it is a folder. Give --out a file.")
     if out.exists() and log.exists() and out.samefile(log):
         raise InputError(f"--out {out} would overwrite the log. Name another file.")
+    if not options.model_column and (options.model_cost or layout.answer_column):
+        raise InputError("--model-cost and --answer-column are for a log of several models. Give --model-column too.")
 
     from demur.data.logs import read_log
+    from demur.data.model_logs import read_model_log
+    from demur.eval.reports.cascade import cascade_table
     from demur.eval.reports.policy import policy_table
     from demur.optimize.calibrate import calibrate_log
+    from demur.optimize.cascade.from_log import calibrate_models
 
-    rows = read_log(
-        log,
-        confidence_column=options.confidence_column,
-        correct_column=options.correct_column,
-        where=options.where,
-        encoding=layout.encoding,
-        sheet=layout.sheet,
-        id_column=layout.id_column,
-        question_column=layout.question_column,
-    )
-    policy = calibrate_log(rows, stakes, options.max_error, options.max_refusals)
+    caps = options.max_error, options.max_refusals
+    if options.model_column:
+        columns = {"confidence": options.confidence_column, "correct": options.correct_column}
+        columns |= {"model": options.model_column, "id": layout.id_column, "answer": layout.answer_column}
+        by_model = read_model_log(log, columns, options.where, encoding=layout.encoding, sheet=layout.sheet)
+        policy = calibrate_models(by_model, stakes, options.model_cost, *caps)
+    else:
+        rows = read_log(
+            log,
+            confidence_column=options.confidence_column,
+            correct_column=options.correct_column,
+            where=options.where,
+            encoding=layout.encoding,
+            sheet=layout.sheet,
+            id_column=layout.id_column,
+            question_column=layout.question_column,
+        )
+        policy = calibrate_log(rows, stakes, *caps)
     policy.save(out)
     if as_json:
         show.as_json(policy.report, indent=2)
         return
+    if cascade := policy.report.get("cascade"):
+        show.table(cascade_table(cascade, stakes))
+        show.line()
+        show.line(cascade["summary"], "bold")
     show.table(policy_table(policy.report))
     show.verdict(policy.report)
     if (lowest := policy.report["answers_from"]) is not None:
         show.line(f"The lowest logged confidence that it would answer at is {lowest!r}.")
     show.line()
     show.line(f"Wrote {out}. In Python:", "bold")
-    show.line(f"  demur.load_policy({str(out)!r}).decide(0.97).action")
+    use = f"step({{{cascade['chosen'][0]!r}: 0.97}})" if cascade else "decide(0.97).action"
+    show.line(f"  demur.load_policy({str(out)!r}).{use}")

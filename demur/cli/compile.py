@@ -2,6 +2,7 @@
 
 import shlex
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from demur.cli import show
 from demur.cli.options import Json, with_flags_of
@@ -9,6 +10,9 @@ from demur.eval.reports.compile.tables import label_table, main_table
 from demur.options import CompileOptions
 from demur.reports import CompileReport
 from demur.risk import Risk
+
+if TYPE_CHECKING:
+    from demur.programs.program import Program
 
 MOST_LABELS_SHOWN = 20  # the page has them all
 
@@ -28,16 +32,15 @@ def compile(options: CompileOptions, as_json: Json = False) -> None:
         show.line(show.DRY_RUN)
     else:
         _summarise(compiled.report)
-        task = compiled.program.chain.task
-        _suggest(
-            Path(options.out),
-            takes_choices=not task.labels and not task.free_text,
-            needs_address=compiled.program.card.needs_address,
-        )
+        _suggest(options, compiled.program)
 
 
 def _summarise(report: CompileReport) -> None:
+    from demur.eval.reports.cascade import cascade_table
+
     show.table(main_table(report))
+    if "cascade" in report:
+        show.table(cascade_table(report["cascade"], Risk.parse(report["risk"])))
     if "routing" in report:
         show.line()
         show.line(report["routing"]["summary"], "bold")
@@ -64,10 +67,16 @@ def _summarise(report: CompileReport) -> None:
     )
 
 
-def _suggest(out: Path, *, takes_choices: bool, needs_address: bool) -> None:
-    request = '"Which planet is largest?" --choice Mars --choice Jupiter' if takes_choices else '"Your text"'
+def _suggest(options: CompileOptions, program: "Program") -> None:
+    out, task = Path(options.out), program.chain.task
+    request = (
+        '"Your text"' if task.labels or task.free_text else '"Which planet is largest?" --choice Mars --choice Jupiter'
+    )
+    if options.module:
+        request = f"--module {shlex.quote(str(options.module))} --data FILE"
     show.line()
     show.line(f"Next: open {out / 'report.html'}, or type", "bold")
-    address = " --api-base URL" * needs_address
+    served = [card.name for card in program.cards if card.needs_address and (options.api_base or not options.module)]
+    address = "".join(f" --api-base {shlex.quote(f'{name}=URL') if len(served) > 1 else 'URL'}" for name in served)
     show.command(f"demur ask --program {shlex.quote(str(out / 'program.json'))}{address} {request}")
     show.command("mlflow ui")

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from demur.cli import show
-from demur.cli.out import WRITERS, writing
+from demur.cli.out import NOT_WRITTEN, WRITERS, writing
 from demur.console import say
 from demur.errors import InputError
 from demur.progress import Ticker
@@ -26,7 +26,7 @@ def check_out(out: Path | None, *inputs: str | os.PathLike[str] | None) -> None:
     for given in filter(None, inputs):
         if _is_read(out, Path(given).expanduser()):
             raise InputError(f"--out {out} would overwrite what this command uses ({given}). Name another file.")
-    if out.suffix.lower() not in WRITERS:
+    if out.suffix.lower() in NOT_WRITTEN:
         raise InputError(f"Cannot write --out {out}: its name must end in one of {', '.join(WRITERS)}.")
 
 

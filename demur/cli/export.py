@@ -7,15 +7,25 @@ from typing import Annotated
 from typer import Argument, Option
 
 from demur.cli import show
+from demur.options import OWN_SIGNAL_HELP
+from demur.own_code import by_skill
 
 
 def export(
     program: Annotated[Path, Argument(help="A program.json.")],
     out: Annotated[Path, Option(help="The folder to write the MLflow model to.")],
+    module: Annotated[str | None, Option(help="The module that the program guards, as package.file:factory.")] = None,
+    signal: Annotated[list[str] | None, Option(help=f"{OWN_SIGNAL_HELP} Repeats.")] = None,
+    part: Annotated[
+        list[str] | None, Option(help="A skill of your own, as SKILL=package.file:factory. Repeats.")
+    ] = None,
+    code_path: Annotated[
+        list[Path] | None, Option(help="A further file or folder that your code needs. Repeats.")
+    ] = None,
 ) -> None:
     """Write a program as an MLflow model, ready to serve."""
     from demur.serving.export import export as write
 
-    write(program, out)
+    write(program, out, module=module, signals=signal or (), parts=by_skill(part or ()), code_paths=code_path or ())
     show.line(f"Wrote {out}. To serve it:")
     show.command(f"mlflow models serve -m {shlex.quote(str(out))} --env-manager local --port 5001")

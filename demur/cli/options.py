@@ -1,19 +1,17 @@
 """Turn the fields of an options class into a command's flags, and the flags back into options."""
 
 import inspect
-import sys
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import Field, fields
 from functools import wraps
-from importlib import import_module
-from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Option
 
 from demur.data.columns import Layout
-from demur.errors import InputError
 from demur.options import Reading
+from demur.own_code import by_skill, made
+from demur.own_code import imported as imported
 
 DATA = Reading.panel
 
@@ -75,13 +73,6 @@ def with_layout(flags: dict[str, Any]) -> dict[str, Any]:
         arguments["match"] = imported("--match", arguments["match"])
     if "signals" in arguments:
         arguments["signals"] = [imported("--signal", name) if ":" in name else name for name in flags["signals"] or ()]
+    if arguments.get("parts"):
+        arguments["parts"] = {skill: made("--part", name) for skill, name in by_skill(arguments["parts"]).items()}
     return arguments | {"layout": Layout(**about_columns)}
-
-
-def imported(flag: str, name: str) -> Any:
-    module, _, function = name.rpartition(":")
-    sys.path.append(str(Path.cwd()))
-    try:
-        return getattr(import_module(module.removesuffix(".py")), function)
-    except (ImportError, AttributeError, ValueError) as error:
-        raise InputError(f"{flag} {name} is not a module:function that can be imported from here ({error}).") from None

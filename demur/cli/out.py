@@ -30,7 +30,7 @@ def writing(out: Path, header: Sequence[str]) -> Iterator[Callable[[Row], None]]
         yield keep
         with _writing_to(out), replacing(out) as scratch:
             waiting.seek(0)
-            WRITERS[out.suffix.lower()](scratch, header, map(json.loads, waiting))
+            WRITERS.get(out.suffix.lower(), _csv)(scratch, header, map(json.loads, waiting))
 
 
 @contextmanager
@@ -66,3 +66,5 @@ def _excel(path: Path, header: Sequence[str], rows: Iterable[Row]) -> None:
 
 
 WRITERS = {".csv": _csv, ".jsonl": _json_lines, ".xlsx": _excel}
+# Names that promise another format. Any name that promises none, such as decisions.txt, gets CSV.
+NOT_WRITTEN = {".xls", ".xlsm", ".xlsb", ".ods", ".json", ".parquet", ".arrow", ".feather", ".gz", ".zip"}

@@ -48,13 +48,21 @@ class Split:
 
 
 def split(
-    dataset: Dataset, most: Sizes, seed: int, most_to_certify: int = 0, *, if_spare: int = 0, for_memory: bool = False
+    dataset: Dataset,
+    most: Sizes,
+    seed: int,
+    most_to_certify: int = 0,
+    *,
+    if_spare: int = 0,
+    for_memory: bool = False,
+    validation_rows: Sequence[Question] | None = None,
 ) -> Split:
     """Copies of a question stay on one side, and the first rows of a split, however many, are a fair sample.
 
     A frequent question would decide the score by the side that it fell on. So it steers neither the search nor the
     calibrator, and is in the test split at its share of the rows. The fourth split has up to `most_to_certify` rows,
-    or up to `if_spare` where no other split wants them. A memory wants them all.
+    or up to `if_spare` where no other split wants them. A memory wants them all. `validation_rows` are those of the
+    dataset's that the user set aside for that.
     """
     task, groups = dataset.task, shuffled_groups(dataset.questions, dataset.task, seed)
     held_out = set(map(task.digest, dataset.held_out or ()))
@@ -62,23 +70,29 @@ def split(
     flags = are_frequent([len(group) for group in groups])
     frequent = [group for group, is_frequent in zip(groups, flags, strict=True) if is_frequent]
     groups = [group for group, is_frequent in zip(groups, flags, strict=True) if not is_frequent]
-    fourth = max(most_to_certify, if_spare)
+    fourth, set_aside = max(most_to_certify, if_spare), set(map(task.digest, validation_rows or ())) - held_out
+    given = [group for group in groups if set_aside and task.digest(group[0]) in set_aside]
+    groups = [group for group in groups if not set_aside or task.digest(group[0]) not in set_aside]
     if dataset.held_out is None:
-        rows, spare = sum(map(len, groups)), 0 if for_memory else len(groups) - most.train - most.validation - fourth
+        wanted = most.train + fourth + (0 if given else most.validation)
+        rows, spare = max(sum(map(len, groups)), 1), 0 if for_memory else len(groups) - wanted
         tested = _take(groups, min(most.test, max(round(TEST_SHARE * len(groups)), spare)))
         test = in_traffic_order(tested, _thinned(frequent, sum(map(len, tested)) / rows, seed))
     else:
         test = in_traffic_order(shuffled_groups(dataset.held_out, task, seed))
         groups = [group for group in groups if task.digest(group[0]) not in held_out]
     needed = FEWEST_QUESTIONS - round(TEST_SHARE * FEWEST_QUESTIONS)
-    if len(groups) < needed:
+    if len(groups) + len(given) < needed or not test:
         raise InputError(
             f"{dataset.name} is too small: compiling needs {FEWEST_QUESTIONS} distinct questions, {needed} of them "
             "outside the test split. Expect useful figures from about 300."
         )
-    shown = _take(groups, min(most.train, round(TRAIN_SHARE * len(groups))))
+    shown = _take(
+        groups,
+        min(most.train, round((1 - CERTIFY_SHARE * bool(most_to_certify) if given else TRAIN_SHARE) * len(groups))),
+    )
     reserved = min(most_to_certify, int(CERTIFY_SHARE * len(groups)))
-    judged = _take(groups, min(most.validation, len(groups) - reserved))
+    judged = given or _take(groups, min(most.validation, len(groups) - reserved))
     # From the far end, so that asking for a cap leaves the other splits as they were wherever there is data to spare.
     certify = in_traffic_order(groups[::-1])[:fourth] if fourth else []
     shares = {copy: count / len(dataset.questions) for group in frequent for copy, count in _by_answer(group).items()}

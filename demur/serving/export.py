@@ -4,6 +4,7 @@ import logging
 import os
 import shutil
 import tempfile
+from collections.abc import Mapping, Sequence
 from importlib import import_module
 from importlib.metadata import version
 from pathlib import Path
@@ -13,12 +14,15 @@ import mlflow
 from mlflow.entities import LoggedModelOutput
 from mlflow.environment_variables import MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR
 from mlflow.models import Model, ModelSignature
-from mlflow.types.schema import Array, ColSpec, DataType, Map, Object, Property, Schema
+from mlflow.types.schema import AnyType, Array, ColSpec, DataType, Map, Object, Property, Schema
 
 from demur.errors import InputError
 from demur.models.embedder import OWN
-from demur.programs.program import Program, load
+from demur.own_code import handed_over
+from demur.programs.program import Guarded, Program, load
 from demur.programs.skills.memory import memory_of
+from demur.programs.storage import program_file
+from demur.serving.own_code import carry, import_name
 
 # The model carries these packages itself, so that its requirements need only what is on PyPI.
 BUNDLED = ("demur", "demur.models", "demur.programs", "demur.proofs", "demur.released", "demur.signatures")
@@ -29,15 +33,37 @@ WRITTEN = {"MLmodel", "artifacts", "code", "model.py", "conda.yaml", "python_env
 WRITTEN |= {"input_example.json", "serving_input_example.json"}
 
 
-def export(program: Program | str | os.PathLike[str], out: str | os.PathLike[str]) -> Path:
-    """Write the model to the folder `out`, replacing an earlier export there but nothing else."""
+def export(
+    program: Program | str | os.PathLike[str],
+    out: str | os.PathLike[str],
+    *,
+    module: Any = None,
+    signals: Sequence[Any] = (),
+    parts: Mapping[str, Any] | None = None,
+    code_paths: Sequence[str | Path] = (),
+) -> Path:
+    """Write the model to the folder `out`, replacing an earlier export there but nothing else.
+
+    The user's own `module`, `signals` and `parts` are named as package.file:factory, or found by their classes. Their
+    files go into the export, with any further `code_paths`, such as the documents that they read.
+    """
     folder = Path(out).resolve()
-    loaded = program if isinstance(program, Program) else load(program)
+    if isinstance(program, Program):
+        own = program_file.own_parts(program.chain)
+        guarded = own.pop("answer").module if isinstance(program, Guarded) else None
+        module, parts = module or guarded, parts or ({} if module and not guarded else own)
+        signals = signals or list(program_file.own_signals(program.chain).values())
+    names = {
+        "module": module and import_name(module),
+        "signals": [import_name(signal) for signal in signals],
+        "parts": {skill: import_name(part) for skill, part in (parts or {}).items()},
+    }
+    loaded = program if isinstance(program, Program) else load(program, **handed_over(names))
     if folder.exists() and (folder.is_file() or not _is_replaceable(folder)):
         raise InputError(f"{out} already holds other files. Give --out a new folder.")
     folder.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".demur-") as scratch:
-        written = _save(loaded, Path(scratch), Model())
+        written = _save(loaded, Path(scratch), Model(), names, code_paths)
         if folder.exists():
             folder.rename(Path(scratch) / "replaced")
         written.rename(folder)
@@ -62,27 +88,37 @@ def _is_replaceable(folder: Path) -> bool:
     return not names or ((folder / "code" / "demur").is_dir() and names <= WRITTEN)
 
 
-def _save(program: Program, scratch: Path, description: Model) -> Path:
+def _save(
+    program: Program,
+    scratch: Path,
+    description: Model,
+    own: Mapping[str, Any] | None = None,
+    code_paths: Sequence[str | Path] = (),
+) -> Path:
     logging.getLogger("mlflow").setLevel(logging.WARNING)
     logging.getLogger("mlflow.utils.environment").setLevel(logging.ERROR)  # it misses pip, which uv leaves out
     if (memory := memory_of(program)) and memory.embedder_name == OWN:
         raise InputError("This program's memory uses your own embedder function, so it cannot be exported.")
     program.save(scratch / "program.json")
-    load(scratch / "program.json")  # refuses a program that needs the user's own code
+    own = {kind: names for kind, names in (own or {}).items() if names}
+    load(scratch / "program.json", **handed_over(own))  # as the served model will
+    named = [*filter(None, [own.get("module")]), *own.get("signals", ()), *own.get("parts", {}).values()]
+    carried, installed = carry(named, code_paths, scratch / "own")
     for package in BUNDLED:
         home = Path(import_module(package).__path__[0])
         for source in home.glob("*.py" if package == "demur" else "**/*.py"):
             target = scratch.joinpath(*package.split("."), source.relative_to(home))
             target.parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(source, target)
-    names = REQUIREMENTS + (EMBEDDED_REQUIREMENTS if program.card.weights else ())
+    names = (*REQUIREMENTS, *installed, *EMBEDDED_REQUIREMENTS * any(card.weights for card in program.cards))
     names = tuple(dict.fromkeys(names + (MEMORY_REQUIREMENTS if memory else ())))
     MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR.set(False)
     mlflow.pyfunc.save_model(
         scratch / "model",
         python_model=str(Path(__file__).with_name("model.py")),
         artifacts={"program": str(scratch / "program.json")},
-        code_paths=[str(scratch / "demur")],
+        code_paths=[str(scratch / "demur"), *carried],
+        model_config=own or None,
         pip_requirements=[f"{name}=={version(name)}" for name in names],
         signature=_signature(program),
         input_example=_example(program),
@@ -113,11 +149,20 @@ def _signature(program: Program) -> ModelSignature:
         ColSpec(Map(number), "probabilities", required=False),
         ColSpec(Array(row), "nearest", required=False),
     ]
+    if program.has_stages:
+        outputs += [ColSpec(text, "model", required=False), ColSpec(Map(text), "failures", required=False)]
+    if isinstance(program, Guarded):
+        inputs = [ColSpec(AnyType(), name, required=name in program.required_inputs) for name in program.inputs]
+        inputs.append(ColSpec(text, program.risk_argument, required=False))
+        outputs = [column for column in outputs if column.name not in ("answer", "best_guess")]
+        outputs += [ColSpec(AnyType(), name, required=False) for name in ("answer", "best_guess", "prediction")]
     return ModelSignature(Schema(list(inputs)), Schema(list(outputs)))
 
 
 def _example(program: Program) -> dict[str, Any]:
     """Made up, so that the export holds no more of the user's text than the program does."""
+    if isinstance(program, Guarded):
+        return dict.fromkeys(program.inputs, "Some text.") | {program.risk_argument: str(program.risk)}
     if not _takes_choices(program):
         return {"question": "The text to decide on.", "risk": str(program.risk)}
     return {"question": "Which planet is largest?", "choices": ["Mars", "Jupiter"], "risk": str(program.risk)}

@@ -8,14 +8,17 @@ import pandas
 from mlflow.exceptions import MlflowException
 
 import demur
+from demur.own_code import handed_over
+from demur.programs.program import read_state
 from demur.programs.skills.memory import memory_of
 
 
 class DecisionModel(mlflow.pyfunc.PythonModel):  # type: ignore[name-defined]
     def load_context(self, context: Any) -> None:
-        self.program = demur.load(
-            context.artifacts["program"], os.environ.get("DEMUR_MODEL"), api_base=os.environ.get("DEMUR_API_BASE")
-        )
+        path, own = context.artifacts["program"], handed_over(context.model_config or {})
+        # Among several models, each may have an address of its own in the environment, which then comes first.
+        address = None if "offered" in read_state(path) else os.environ.get("DEMUR_API_BASE")
+        self.program = demur.load(path, os.environ.get("DEMUR_MODEL"), api_base=address, **own)
         if memory := memory_of(self.program):  # a missing embedder should stop the start, and not each request
             memory.connect()
 
@@ -23,7 +26,7 @@ class DecisionModel(mlflow.pyfunc.PythonModel):  # type: ignore[name-defined]
         requests = model_input.astype(object).where(model_input.notna(), None).to_dict("records")
         try:
             for request in requests:  # all are checked before any is paid for
-                self.program.check(request.get("question"), request.get("choices"), request.get("risk"))
+                self.program.check(*self.program.arguments(request))
             return [decision.as_dict() for decision in self.program.batch(requests)]
         except demur.InputError as error:
             raise MlflowException.invalid_parameter_value(str(error)) from None

@@ -5,6 +5,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from itertools import cycle
 from typing import Any
 
 import matplotlib
@@ -16,7 +17,7 @@ from matplotlib.ticker import PercentFormatter
 from demur.eval.scoring.runner import Result
 from demur.eval.scoring.score import always_answering, headline, points
 from demur.eval.scoring.skills import confidences, reliability
-from demur.reports import GridRow, Score
+from demur.reports import CascadeReport, GridRow, Score
 from demur.risk import Risk
 
 Results = Mapping[str, Sequence[Result]]
@@ -28,6 +29,7 @@ COLOURS = {
     "calibrated": "#56b4e9",
     "memory": "#44aa99",
     "chain": "#d55e00",
+    "module": "#d55e00",
     "stepwise": "#e69f00",
     "risk-informed": "#009e73",
     "no-risk": "#777777",
@@ -87,6 +89,20 @@ def score_by_threshold(results: Results, risk: Risk, caption: str = "") -> bytes
         axes.axvline(min(max(risk.threshold, 0), 1), label="break-even", **GUIDE)
         axes.set(xlabel="Threshold on the method's confidence", ylabel=f"{_measure(risk)}, in hindsight")
         percentages(axes, "x")
+        legend(axes)
+    return png.getvalue()
+
+
+def payoff_by_cost(report: CascadeReport, risk: Risk) -> bytes:
+    with picture("Payoff against cost, with 95% intervals", report["measured_on"]) as ([axes], png):
+        for row, marker in zip(report["candidates"], cycle("os^DvPX")):
+            colour = _colour("compiled" if row["models"] == report["chosen"] else "no-risk")
+            axes.plot([row["cost"]] * 2, [end + row["cost"] for end in row["interval"]], color=colour, linewidth=1)
+            label = " →\n".join(name.rpartition("/")[2] for name in row["models"])
+            axes.plot(row["cost"], row["score"], marker, color=colour, label=label)
+            if row["models"] == report["chosen"]:
+                axes.axline((row["cost"], row["score"]), slope=1, label="as good as the chosen", **GUIDE)
+        axes.set(xlabel="Cost of a decision", ylabel=f"{_measure(risk)}, before costs")
         legend(axes)
     return png.getvalue()
 

@@ -22,11 +22,12 @@ def policy_report(
     held_out: np.ndarray,
     uncapped: np.ndarray | None,
     repeats: Repeats | None = None,
+    failed: np.ndarray | bool = False,
 ) -> PolicyReport:
     """The masks say which rows are answered: by the policy, by its folds, and by its folds without the caps."""
     refusing, (worst, best) = risk.refuse / risk.unit, point_range(risk)
-    earned, independent = row_points(right, held_out, risk), repeats.independent if repeats else None
-    fields_of = partial(answering_fields, right, risk=risk, repeats=repeats)
+    earned, independent = row_points(right, held_out, risk, failed), repeats.independent if repeats else None
+    fields_of = partial(answering_fields, right, risk=risk, failed=failed, repeats=repeats)
     fields = _spanning(fields_of(held_out), fields_of(final))
     report: PolicyReport = {
         "risk": str(risk),
@@ -34,7 +35,7 @@ def policy_report(
         "questions": int(repeats.question.max()) + 1 if repeats else len(raw),
         **fields,  # type: ignore[typeddict-item]  # mypy wants even the optional fields beside **
         "answers_from": float(raw[final].min()) if final.any() else None,
-        "always_answer": fields_of(np.ones_like(right)),
+        "always_answer": fields_of(np.ones_like(right) & ~np.asarray(failed)),
         "refuse_everything": {"S": refusing if risk.has_score else None, "payoff": risk.refuse},
         "more_labels": None,
         "notes": [],
@@ -121,7 +122,8 @@ def policy_table(report: PolicyReport) -> Table:
         f"Cross-validated on {report['n']:,} rows at risk {report['risk']}",
         {name: fields for name, fields in rows.items() if fields},
         Risk.parse(report["risk"]),
-        "Coverage is the share answered, and the error rate is among those. Ranges are 95% intervals.",
+        "Coverage is the share answered, and the error rate is among those. Ranges are 95% intervals."
+        + " These figures are before the cost of the calls." * ("cascade" in report),
     )
 
 

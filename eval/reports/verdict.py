@@ -21,6 +21,7 @@ def verdict(
     is_capped: bool = False,
     versus_answering: Difference | None = None,
     versus_refusing: Difference | None = None,
+    rival: str = "the hand-written chain",
 ) -> str:
     """What is settled, then the figures, then what is open. With payoffs by label, give `versus_refusing`."""
     n, (low, high) = compiled["n"], compiled["interval"]
@@ -37,11 +38,11 @@ def verdict(
         compared = versus_chain.get("n", n)
         lead = gap(versus_chain) + f" on the {compared} questions where both ran" * (compared < n)
         if way := direction(versus_chain):
-            settled.append(f"{'beats' if way > 0 else 'trails'} the hand-written chain, by {lead}")
+            settled.append(f"{'beats' if way > 0 else 'trails'} {rival}, by {lead}")
         elif has_no_verdict(versus_chain):
-            unsettled.append("how it compares with the hand-written chain, since most of their questions met a failure")
+            unsettled.append(f"how it compares with {rival}, since most of their questions met a failure")
         else:
-            unsettled.append(f"whether it beats the hand-written chain: {lead}")
+            unsettled.append(f"whether it beats {rival}: {lead}")
 
     failed = f", and failed on {compiled['failed']}" * bool(compiled["failed"])
     mean = (

@@ -1,13 +1,14 @@
 """Run methods over labelled questions, and keep what scoring needs from each decision."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing
+from contextlib import AbstractContextManager, closing, nullcontext
 from dataclasses import dataclass, field
 from itertools import islice
 
 import dspy
 
 from demur.models.connect import for_run
+from demur.models.foreign import ForeignCalls
 from demur.models.meter import Spend, itemised
 from demur.models.model import Model
 from demur.programs.decision import Decision
@@ -34,6 +35,8 @@ class Result:
     spend: Spend = field(default_factory=Spend)
     signals: Mapping[str, float] = field(default_factory=lambda: _NO_SIGNALS, hash=False)
     token_probabilities: Mapping[str, float] = field(default_factory=lambda: _NO_SIGNALS, hash=False)
+    model: str | None = None  # the stage that settled it, where a method has several
+    failed_stages: tuple[str, ...] = ()
 
     @property
     def action(self) -> str:
@@ -50,7 +53,8 @@ class Result:
         outcome = outcome_of(decision, bool(right))
         details = (decision.confidence, decision.reason, decision.error, decision.get("reasoning"))
         signals, tokens = (decision.get(name) or _NO_SIGNALS for name in ("signals", "token_probabilities"))
-        return cls(question, outcome, guess, right, *details, spend, signals, tokens)
+        stages = decision.get("model"), tuple(decision.get("failures", ()))
+        return cls(question, outcome, guess, right, *details, spend, signals, tokens, *stages)
 
 
 def outcome_of(decision: dspy.Prediction, guess_is_right: bool) -> Outcome:
@@ -69,6 +73,8 @@ class Runner:
     threads: int = 1
     match: Matcher | None = None
     ticker: Ticker = field(default_factory=lambda: Ticker(quiet=True))
+    by_model: bool = False  # whether each result says what it spent on which model
+    foreign: ForeignCalls | None = None  # where the user's own code runs
 
     def tick(self) -> None:
         """Progress is counted in calls really made, since cached ones take no time."""
@@ -78,8 +84,11 @@ class Runner:
         if self.model.run is None:  # methods repeat each other's calls, and rely on the cache to make them once
             object.__setattr__(self, "model", for_run(self.model))
 
+    def watching(self) -> AbstractContextManager[None]:
+        return self.foreign.watched() if self.foreign else nullcontext()
+
     def decide(self, method: dspy.Module, question: Question, risk: Risk) -> Result:
-        with itemised() as spend, self.model.in_use():
+        with itemised(by_model=self.by_model) as spend, self.model.in_use(), self.watching():
             decision = method(question=question.question, choices=list(question.choices), risk=risk)
         return Result.of(question, decision, spend, self.match)
 

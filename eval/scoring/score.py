@@ -10,7 +10,7 @@ from demur.data.repeats import independent_rows
 from demur.eval.scoring.intervals import mean_interval, paired_interval
 from demur.eval.scoring.runner import Result
 from demur.eval.scoring.skills import skill_metrics
-from demur.models.prices import Price
+from demur.models.prices import Price, price_of
 from demur.question import fold
 from demur.reports import Baseline, Difference, LabelRow, Score
 from demur.risk import OUTCOMES, Outcome, Risk
@@ -53,9 +53,17 @@ def score(results: Sequence[Result], risk: Risk, price: Price | None = None) -> 
         "auroc": skills["auroc"],
         "calls_per_decision": fmean(result.spend.calls for result in results),
         "tokens_per_decision": read + written,
-        "cost_per_decision": price.of(read, written) if price else None,
+        "cost_per_decision": _dollars(results, price.of(read, written) if price else None),
         "losses": losses(results, risk),
     }
+
+
+def _dollars(results: Sequence[Result], on_one_model: float | None) -> float | None:
+    if results[0].spend.by_model is None:
+        return on_one_model
+    bills = [(price_of(card), spend) for result in results for card, spend in (result.spend.by_model or {}).items()]
+    known = [price.of(spend.input_tokens, spend.output_tokens) for price, spend in bills if price]
+    return sum(known) / len(results) if len(known) == len(bills) else None
 
 
 def mean_points(runs: Runs, risk: Risk) -> list[float]:

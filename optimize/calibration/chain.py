@@ -18,6 +18,7 @@ from demur.optimize.calibration.folds import fold_numbers
 from demur.optimize.calibration.weights import fit_bias, fit_combiner, fit_runners_up
 from demur.payoffs import LabelRisk
 from demur.programs.calibrator import CurveCalibrator
+from demur.programs.cascade import Cascade
 from demur.programs.chain import Chain
 from demur.programs.decision import Guess
 from demur.programs.signals.token_probability import TokenProbability
@@ -53,9 +54,15 @@ def fitted(chain: Chain, results: Sequence[Result], final_size: int = 0) -> Chai
     return variant(chain, calibrator=_curve(chain, unseen, final_size), runners_up=runners_up, caps=None)
 
 
+def unseen_results(chain: Chain, results: Sequence[Result]) -> tuple[Chain, list[Result]]:
+    """The fitted chain, and each raw result as read by weights that were fitted without it."""
+    unseen = iter(_out_of_fold(chain, _rated(results))[1])
+    return fitted(chain, results), [result if result.confidence is None else next(unseen) for result in results]
+
+
 def reread(chain: Chain, result: Result) -> Result:
     """A raw result, with the guess and the uncalibrated confidence that this chain's weights make of it."""
-    if result.confidence is None:
+    if result.confidence is None or isinstance(chain, Cascade):
         return result
     if isinstance(chain.confidence, CombinedConfidence) and result.signals:
         return replace(result, confidence=chain.confidence.combiner(result.signals))
@@ -137,6 +144,8 @@ def _as_ruled(chain: Chain, runner: Runner, caps_errors: bool, questions: Sequen
 
 
 def _weighted(chain: Chain, results: Sequence[Result]) -> Chain:
+    if isinstance(chain, Cascade):  # its raw confidence is the pooled one, so its stages' weights stay as they are
+        return chain
     if isinstance(chain.confidence, CombinedConfidence):
         return variant(chain, confidence=CombinedConfidence(chain.confidence.signals, fit_combiner(results)))
     return variant(chain, answer=variant(chain.answer, bias=fit_bias(results))) if _may_have_bias(chain) else chain

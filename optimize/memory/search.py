@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from demur.errors import OutOfCalls
 from demur.eval.scoring.intervals import paired_interval
+from demur.eval.scoring.runner import Result
 from demur.eval.scoring.score import point_range
 from demur.models.embedder import Embedder
 from demur.optimize.memory.insights import doubtful_labels, learning_curve
@@ -21,6 +22,8 @@ class FoundWithMemory(Found):
     learnt: Learnt
     alone: Chain
     report: MemoryReport
+    searched: Found | None = None  # with the model alone
+    advice: tuple[Chain, list[Result]] | None = None  # the advised chain on validation, unless the model alone beat it
 
 
 def with_memory(
@@ -37,16 +40,18 @@ def with_memory(
         runner.ticker.stage(f"Reading the labelled rows ({done:,} of {len(rows.known):,})")
         runner.tick()
 
-    learnt = learn(rows.known, plan.dataset.task, embedder, plan.dataset.questions, progress, rows.disputed)
+    learnt = plan.learnt or learn(
+        rows.known, plan.dataset.task, embedder, plan.dataset.questions, progress, rows.disputed
+    )
     alone = chain_of(learnt.memory, risk)
     own = judged(runner.run(alone, rows.validation, risk), risk, call_cost)
-    uses, found, ran_out = {"alone": (alone, own)}, None, False
+    uses, found, advice, ran_out = {"alone": (alone, own)}, None, None, False
     try:
         if plan.has_model:
             runner.ticker.stage("Trying the model's advice", remaining=plan.budget.advice + plan.budget.likely())
             chain, results = advised(alone, rows.validation, runner, plan.budget.advice, logprobs=gives_logprobs())
             if any(result.spend.calls for result in results):
-                uses["advised"] = chain, judged(results, risk, call_cost)
+                uses["advised"], advice = (chain, judged(results, risk, call_cost)), (chain, results)
         found = search() if search else None
     except OutOfCalls:
         ran_out = True
@@ -80,6 +85,7 @@ def with_memory(
     }
     baseline = found.baseline if found and best not in ours else None
     ran_out = ran_out or bool(found and found.ran_out)
-    return FoundWithMemory(
-        chains[best.number], baseline, trials, best.number, ran_out, learnt=learnt, alone=alone, report=report
-    )
+    if advice and found and beats(dearer[-1].assessment, uses["advised"][1]):
+        advice = None
+    winning = chains[best.number], baseline, trials, best.number, ran_out
+    return FoundWithMemory(*winning, learnt=learnt, alone=alone, report=report, searched=found, advice=advice)

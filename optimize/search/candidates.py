@@ -16,6 +16,7 @@ from demur.programs.signals.registry import Setting, Specialist, is_built_in, re
 from demur.programs.skills.answer import Answer
 from demur.programs.skills.confidence import CombinedConfidence
 from demur.programs.skills.expected_value import ExactExpectedValue, ReasonedExpectedValue
+from demur.programs.skills.module import OwnModule
 from demur.question import Task
 from demur.risk import Risk
 from demur.signatures.steps import WORDING_COUNT
@@ -156,6 +157,9 @@ class Space:
         else:
             answer.step.demos = demos.for_answer(recipe.answer_demos, reasoning=recipe.reasoning)
         skills: dict[str, Any] = {"answer": self.parts.get("answer", answer), "expected_value": ExactExpectedValue()}
+        if module := self._module:
+            asked = module.asking_for_logprobs(task.labels) if self.has_logprobs else module
+            skills["answer"] = demos.for_module(asked, recipe.answer_demos)
         if "confidence" not in self.parts:
             chosen = {name: self._signal(name, recipe, skills["answer"], demos) for name in recipe.signals}
             is_plain = not recipe.also and is_built_in(only := chosen[recipe.signal]) and only.stands_alone
@@ -163,7 +167,8 @@ class Space:
         if recipe.decision == "model":
             skills["expected_value"] = ReasonedExpectedValue(task, wording=wording, reasoning=self.reasoning)
             skills["expected_value"].step.demos = demos.for_expected_value(recipe.decision_demos)
-        return Chain(**(skills | dict(self.parts)), takes_blind_gains=True, task=task, risk=self.risk)
+        own = {skill: part for skill, part in self.parts.items() if skill != "answer"}
+        return Chain(**(skills | own), takes_blind_gains=True, task=task, risk=self.risk)
 
     def _signal(self, name: str, recipe: Recipe, answer: dspy.Module, demos: Demonstrations) -> dspy.Module:
         if name in self.own_signals:
@@ -171,6 +176,11 @@ class Space:
         signal = registered()[name]
         shown = demos.for_confidence(recipe.confidence_demos) if signal.takes_demos else []
         return signal.made(Setting(self.task, answer, recipe.wording, shown))
+
+    @property
+    def _module(self) -> OwnModule | None:
+        """Unlike the user's other parts, its demonstrations are searched."""
+        return answer if isinstance(answer := self.parts.get("answer"), OwnModule) else None
 
     @property
     def _signals(self) -> list[str]:
@@ -195,6 +205,7 @@ class Space:
             "token probabilities": self.has_logprobs,
             "no reasoning": not reasoning,
             "options": not self.task.free_text,
+            "a prompt that lists the options": not self._module,
         }
         lacking = {name for name, signal in registered().items() if not all(given[need] for need in signal.needs)}
         return [name for name in self._signals if name not in lacking]
@@ -207,7 +218,8 @@ class Space:
         usable = self._usable(reasoning)
         signal = recipe.signal if recipe.signal in usable else "stated" if usable else "custom"
         by_table = isinstance(self.risk, LabelRisk)  # the model is told only the three payoffs
-        decision = "custom" if "expected_value" in self.parts else "arithmetic" if by_table else recipe.decision
+        decision = "arithmetic" if by_table or self._module else recipe.decision
+        decision = "custom" if "expected_value" in self.parts else decision
         spare = self.most_calls - Recipe(signal=signal, decision=decision).calls
         further = []
         for name in dict.fromkeys(recipe.signals):
@@ -218,9 +230,9 @@ class Space:
         return Recipe(
             recipe.wording,
             reasoning,
-            0 if own_answer else recipe.answer_demos,
+            0 if own_answer and not self._module else recipe.answer_demos,
             signal,
-            recipe.confidence_demos if takes_demos else 0,
+            recipe.confidence_demos if takes_demos and not self._module else 0,
             decision,
             recipe.decision_demos if decision == "model" else 0,
             recipe.calibrated,

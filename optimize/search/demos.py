@@ -8,8 +8,10 @@ from itertools import cycle
 import dspy
 
 from demur.eval.scoring.runner import Result, Runner
+from demur.optimize.module.traces import with_demos
 from demur.programs.baselines import NoRisk
 from demur.programs.signals.registry import Specialist, specialists
+from demur.programs.skills.module import OwnModule
 from demur.question import Question, Task
 from demur.risk import Risk
 from demur.signatures.prompts import describe_payoffs
@@ -39,6 +41,11 @@ class Demonstrations:
         worked = {result.question: result.reasoning for result in self._rehearsal if result.guess_is_right}
         rows = _spread(self._drawn(list(worked), "answer", number))
         return [_example(row, reasoning=worked[row] or "", answer=row.answer) for row in rows]
+
+    def for_module(self, skill: OwnModule, number: int) -> OwnModule:
+        """Set 0 is the module as it came, with any demonstrations of its own."""
+        rows = self._drawn(self._train, "answer", number)
+        return with_demos(skill, rows, self._runner, DEMOS, f"{self._seed} {number}") if number else skill
 
     def for_specialist(self, signal: type[Specialist], number: int) -> list[dspy.Example]:
         """Answers with reasoning of the kind that this signal checks."""

@@ -20,7 +20,7 @@ class OrderAgreement(Agreement):
 
     name = "option-order"
     calls = 1
-    needs = ("options",)
+    needs = ("options", "a prompt that lists the options")
     turn = 40
 
     def __init__(self, answer: dspy.Module, count: int = 1) -> None:

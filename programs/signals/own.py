@@ -8,10 +8,11 @@ import dspy
 
 from demur.errors import InputError
 from demur.programs.decision import Belief, Guess
+from demur.programs.inputs import Inputs
 from demur.signatures.adapter import UnreadableReply
 
-CheckerFunction = Callable[[str, str], float]
-"""From a question and the model's reply to a number: the higher, the likelier that the reply is right."""
+CheckerFunction = Callable[[Any, Any], float]
+"""From a question and its reply, or a module's inputs and prediction, to a number: higher is likelier to be right."""
 
 
 class Checker(dspy.Module):
@@ -24,7 +25,8 @@ class Checker(dspy.Module):
     def forward(self, question: str, choices: list[str], guess: Guess) -> Belief:
         name = name_of(self.function)
         try:
-            score = float(self.function(question, guess.as_reply()))
+            of_module = isinstance(question, Inputs) and (dspy.Example(**question.values), guess.prediction)
+            score = float(self.function(*of_module or (question, guess.as_reply())))
         except Exception as error:  # the user's own code: one odd reply must not stop an application
             raise UnreadableReply(f"The signal {name} gave no number: {error!r}.") from error
         if not math.isfinite(score):

@@ -13,7 +13,7 @@ import dspy
 from demur.programs.storage.records import Record
 from demur.question import Question, Task
 
-Need = Literal["token probabilities", "options", "no reasoning"]
+Need = Literal["token probabilities", "options", "no reasoning", "a prompt that lists the options"]
 
 
 @dataclass(frozen=True)

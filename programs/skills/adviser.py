@@ -32,7 +32,7 @@ class Adviser(dspy.Module):
         scores = {label: p**self.trust * math.exp(self.weight * support.get(label, 0)) for label, p in known.items()}
         scale = min(sum(known.values()), 1) / sum(scores.values())
         pooled = {label: min(scale * score, 1.0) for label, score in scores.items()}
-        return replace(guess, answer=max(pooled, key=pooled.__getitem__), token_probabilities=pooled)
+        return replace(guess, answer=max(pooled, key=pooled.__getitem__), token_probabilities=pooled, source=None)
 
     def is_asked(self, guess: Guess) -> bool:
         return guess.token_probabilities[guess.answer] < self.below

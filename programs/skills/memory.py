@@ -13,6 +13,7 @@ import numpy as np
 from demur.errors import InputError
 from demur.models.embedder import OWN, Embedder, EmbedderLike, connect_embedder
 from demur.programs.decision import Guess
+from demur.programs.handover import MEMORY
 from demur.programs.index import BLOCK, Index, LabelCalibrator, Readings, centred
 from demur.programs.skills.adviser import Adviser
 from demur.question import MAX_LABELS, Task
@@ -64,7 +65,7 @@ class Memory(dspy.Module):
                 if cosine >= -1
             ]
             named[labels[top]] = float(probabilities[top])
-            guesses.append(Guess(labels[top], token_probabilities=named, nearest=nearest))
+            guesses.append(Guess(labels[top], token_probabilities=named, nearest=nearest, source=MEMORY))
         return guesses
 
     def read_ahead(self, texts: Iterable[str]) -> None:
@@ -97,7 +98,8 @@ def memory_of(method: Any) -> Memory | None:
 
 
 def calls_a_model(method: Any) -> bool:
-    return not (memory := memory_of(method)) or memory.adviser is not None
+    has_later_stages = hasattr(getattr(method, "chain", method), "later")
+    return not (memory := memory_of(method)) or memory.adviser is not None or has_later_stages
 
 
 def made_ready(method: Decider, texts: Iterable[object]) -> Decider:

@@ -18,12 +18,18 @@ from demur.question import Task
 Power = Annotated[float, Field(ge=0, le=10)]
 
 
-class _Adviser(Record):
+class SavedAdviser(Record):
+    kind: Literal["adviser"] = "adviser"
     instructions: str
     logprobs: bool
     below: float
     trust: Power
     weight: Power
+
+    def build(self, task: Task) -> Adviser:
+        adviser = Adviser(Answer(task, logprobs=self.logprobs), self.below, self.trust, self.weight)
+        restore_step(adviser.answer.step, self.instructions)
+        return adviser
 
 
 class SavedMemory(Record):
@@ -38,7 +44,7 @@ class SavedMemory(Record):
     combiner: Combiner
     curve: SavedCalibrator
     power: Power
-    adviser: _Adviser | None
+    adviser: SavedAdviser | None
 
     def index(self, task: Task) -> Index:
         """Raises `ValueError` unless the parts fit together."""
@@ -54,10 +60,7 @@ class SavedMemory(Record):
         return Index(self.ids, self.texts, answers, vectors, np.array(self.centre, dtype=np.float32), weights)
 
     def build(self, task: Task) -> Memory:
-        adviser = None
-        if saved := self.adviser:
-            adviser = Adviser(Answer(task, logprobs=saved.logprobs), saved.below, saved.trust, saved.weight)
-            restore_step(adviser.answer.step, saved.instructions)
+        adviser = self.adviser.build(task) if self.adviser else None
         calibrator = LabelCalibrator(self.combiner, self.curve.build(), self.power)
         return Memory(task, self.index(task), calibrator, self.embedder, adviser)
 
@@ -76,12 +79,15 @@ def describe_memory(memory: Memory) -> dict[str, Any]:
         "combiner": asdict(calibrator.combiner),
         "curve": describe_calibrator(calibrator.curve),
         "power": calibrator.power,
-        "adviser": adviser
-        and {
-            "instructions": adviser.answer.step.signature.instructions,
-            "logprobs": "logprobs" in adviser.answer.step.config,
-            **{name: getattr(adviser, name) for name in ("below", "trust", "weight")},
-        },
+        "adviser": adviser and describe_adviser(adviser),
+    }
+
+
+def describe_adviser(adviser: Adviser) -> dict[str, Any]:
+    return {
+        "instructions": adviser.answer.step.signature.instructions,
+        "logprobs": "logprobs" in adviser.answer.step.config,
+        **{name: getattr(adviser, name) for name in ("below", "trust", "weight")},
     }
 
 

@@ -1,6 +1,6 @@
 """program.json, formats 1 to 3: what it may hold, and how it becomes a chain again. Reading it runs no code."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict
 from typing import Annotated, Any, Literal, Self
 
@@ -8,18 +8,23 @@ import dspy
 from pydantic import BeforeValidator, Field, ValidationError, model_validator
 
 from demur.errors import InputError
-from demur.models.model import ModelCard
+from demur.models.model import NO_MODEL, ModelCard
 from demur.payoffs import ANY, Cell, LabelRisk
 from demur.programs.caps import Caps
+from demur.programs.cascade import Cascade
 from demur.programs.chain import Chain
+from demur.programs.handover import MEMORY, Handover
 from demur.programs.runners_up import RunnersUp
 from demur.programs.signals.registry import Setting, is_built_in, registered
+from demur.programs.skills.adviser import Adviser
 from demur.programs.skills.answer import Answer
 from demur.programs.skills.confidence import CombinedConfidence, Combiner
 from demur.programs.skills.expected_value import ExactExpectedValue, ReasonedExpectedValue
 from demur.programs.skills.memory import Memory
+from demur.programs.skills.module import OwnModule
 from demur.programs.storage import records
-from demur.programs.storage.memory_record import SavedMemory, describe_memory
+from demur.programs.storage.memory_record import SavedAdviser, SavedMemory, describe_adviser, describe_memory
+from demur.programs.storage.module_record import SavedModule, describe_module
 from demur.programs.storage.records import Demo, Probability, Record, describe_step, restore_step
 from demur.question import Task
 from demur.risk import Risk
@@ -93,6 +98,15 @@ class _Combined(Record):
         return self
 
 
+class _Stage(Record):
+    """One of a cascade's stages after the first."""
+
+    model: ModelCard
+    answer: Annotated[_Answer | SavedAdviser | SavedModule | _Custom, Field(discriminator="kind")]
+    confidence: Annotated[Record, BeforeValidator(_as_confidence)]
+    runners_up: RunnersUp | None
+
+
 class SavedProgram(Record):
     format: Literal[1, 2, 3]
     model: ModelCard
@@ -100,7 +114,7 @@ class SavedProgram(Record):
     task: Task
     payoffs: list[Cell] = Field(default_factory=list)
     refuse_labels: list[str] = Field(default_factory=list)
-    answer: Annotated[_Answer | SavedMemory | _Custom, Field(discriminator="kind")]
+    answer: Annotated[_Answer | SavedMemory | SavedModule | _Custom, Field(discriminator="kind")]
     confidence: Annotated[Record, BeforeValidator(_as_confidence)]
     calibrator: records.SavedCalibrator | None
     runners_up: RunnersUp | None = None
@@ -108,11 +122,21 @@ class SavedProgram(Record):
     expected_value: Annotated[_Reasoned | _Arithmetic | _Custom, Field(discriminator="kind")]
     takes_blind_gains: bool
     fitted_on: list[str]  # digests of the questions, never their text
+    offered: list[str] = Field(default_factory=list)  # the models that it was chosen among, in the order given
+    later: list[_Stage] = Field(default_factory=list)
+    handover: Handover | None = None
+
+    @property
+    def cards(self) -> list[ModelCard]:
+        return [self.model, *(stage.model for stage in self.later)]
 
     @model_validator(mode="after")
     def _is_coherent(self) -> Self:
-        if "://" in self.model.name:
+        names = [MEMORY if card == NO_MODEL else card.name for card in self.cards]
+        if any("://" in name for name in names):
             raise ValueError("a model's name cannot be an address")
+        if (self.handover.names if self.handover else names[:1]) != names:
+            raise ValueError("a cascade needs a chain for each of its stages")
         named = {name for cell in self.payoffs for name in cell[:2]} - {ANY, None}
         if not {*named, *self.refuse_labels} <= set(self.task.labels):
             raise ValueError("the payoffs name a label that the task does not have")
@@ -120,6 +144,7 @@ class SavedProgram(Record):
             self.answer.index(self.task)
         steps = [(skill, getattr(self, skill)) for skill in SKILLS]
         steps += [("confidence", signal) for signal in getattr(self.confidence, "signals", {}).values()]
+        steps += [(skill, getattr(stage, skill)) for stage in self.later for skill in SKILLS[:2]]
         for skill, step in steps:
             for demo in getattr(step, "demos", ()):
                 options = demo.choices or list(self.task.labels)
@@ -128,7 +153,7 @@ class SavedProgram(Record):
         return self
 
 
-def to_state(chain: Chain, card: ModelCard, fitted_on: Iterable[str]) -> dict[str, Any]:
+def to_state(chain: Chain, card: ModelCard, fitted_on: Iterable[str], offered: Sequence[str] = ()) -> dict[str, Any]:
     state: dict[str, Any] = {
         "format": FORMAT,
         "model": asdict(card),
@@ -136,15 +161,18 @@ def to_state(chain: Chain, card: ModelCard, fitted_on: Iterable[str]) -> dict[st
         "payoffs": getattr(chain.risk, "table", ()),
         "refuse_labels": getattr(chain.risk, "refuse_labels", ()),
         "task": asdict(chain.task),
-        "answer": _describe(chain.answer),
-        "confidence": _describe(chain.confidence),
+        **_describe_stage(chain),
         "calibrator": records.describe_calibrator(chain.calibrator),
-        "runners_up": chain.runners_up and asdict(chain.runners_up),
         "caps": chain.caps and asdict(chain.caps),
         "expected_value": _describe(chain.expected_value),
         "takes_blind_gains": chain.takes_blind_gains,
         "fitted_on": sorted(fitted_on),
     }
+    if offered:
+        state["offered"] = offered
+    if isinstance(chain, Cascade):
+        state["later"] = [{"model": asdict(chain.cards[name]), **_describe_stage(s)} for name, s in chain.later.items()]
+        state["handover"] = asdict(chain.handover)
     # A list, so that the order of the labels survives tools that sort an object's keys.
     state["task"]["labels"] = [list(label) for label in chain.task.labels.items()]
     return records.sealed(state)
@@ -170,27 +198,48 @@ def to_chain(
 ) -> Chain:
     """The file records the user's own code by name only: `parts` holds their skills, and `own` their signals."""
     check_skills(parts)
-    answer = parts.get("answer") or _build(saved.answer, "answer", saved.task)
     risk, by_label = saved.risk, (tuple(saved.payoffs), tuple(saved.refuse_labels))
     if any(by_label):
         risk = LabelRisk(risk.correct, risk.wrong, risk.refuse, tuple(saved.task.labels), *by_label)
-    chain = Chain(
-        answer,
-        parts.get("confidence") or _build_confidence(saved.confidence, Setting(saved.task, answer), own or {}),
+    task, last_step = (
+        saved.task,
         parts.get("expected_value") or _build(saved.expected_value, "expected_value", saved.task),
-        calibrator=saved.calibrator.build() if saved.calibrator else None,
-        caps=saved.caps,
-        takes_blind_gains=saved.takes_blind_gains,
-        task=saved.task,
-        risk=risk,
     )
-    chain.runners_up = saved.runners_up
-    return chain
+
+    def built(stage: SavedProgram | _Stage) -> Chain:
+        if isinstance(stage.answer, SavedModule):
+            answer: dspy.Module = stage.answer.build(task, parts.get("answer"))
+        else:
+            answer = parts.get("answer") or _build(stage.answer, "answer", task)
+        confidence = parts.get("confidence") or _build_confidence(stage.confidence, Setting(task, answer), own or {})
+        chain = Chain(answer, confidence, last_step, takes_blind_gains=saved.takes_blind_gains, task=task, risk=risk)
+        chain.runners_up = stage.runners_up
+        return chain
+
+    chain = built(saved)
+    chain.calibrator, chain.caps = saved.calibrator.build() if saved.calibrator else None, saved.caps
+    if not saved.handover:
+        return chain
+    cards = {card.name: card for card in saved.cards if card != NO_MODEL}
+    return Cascade(chain, {stage.model.name: built(stage) for stage in saved.later}, saved.handover, cards)
 
 
 def check_skills(names: Iterable[str]) -> None:
     if unknown := set(names) - set(SKILLS):
         raise InputError(f"There is no skill called {min(unknown)!r}. The skills are {', '.join(SKILLS)}.")
+
+
+def check_parts(parts: Mapping[str, dspy.Module]) -> None:
+    """An ordinary DSPy module takes and returns other things than a skill does."""
+    check_skills(parts)
+    for skill, part in parts.items():
+        if isinstance(part, dspy.Predict | dspy.ChainOfThought | dspy.ReAct) and type(part).__module__.startswith(
+            "dspy"
+        ):
+            raise InputError(
+                f"A {skill} part is a skill, and a plain {type(part).__name__} is not one. To answer with any DSPy "
+                "module, use demur.RiskOptimizer, or --module."
+            )
 
 
 def own_parts(chain: Chain) -> dict[str, dspy.Module]:
@@ -199,14 +248,20 @@ def own_parts(chain: Chain) -> dict[str, dspy.Module]:
     return {
         skill: module
         for skill, module in skills.items()
-        if type(module) is not Memory and _describe(module)["kind"] == "custom"
+        if type(module) is OwnModule or (type(module) is not Memory and _describe(module)["kind"] == "custom")
     }
 
 
 def own_signals(chain: Chain) -> dict[str, dspy.Module]:
     """The signals that are the user's own code."""
-    combined = chain.confidence.signals if type(chain.confidence) is CombinedConfidence else {}
-    return {name: signal for name, signal in combined.items() if _describe(signal)["kind"] == "custom"}
+    skills = [stage.confidence for stage in (chain, *getattr(chain, "later", {}).values())]
+    combined = [named for skill in skills if type(skill) is CombinedConfidence for named in skill.signals.items()]
+    return {name: signal for name, signal in combined if _describe(signal)["kind"] == "custom"}
+
+
+def _describe_stage(chain: Chain) -> dict[str, Any]:
+    runners_up = chain.runners_up and asdict(chain.runners_up)
+    return {"answer": _describe(chain.answer), "confidence": _describe(chain.confidence), "runners_up": runners_up}
 
 
 def _describe(skill: dspy.Module) -> dict[str, Any]:
@@ -216,6 +271,10 @@ def _describe(skill: dspy.Module) -> dict[str, Any]:
         return {"kind": "model", "reasoning": skill.step.reasons, **settings, **describe_step(skill.step, _AnswerDemo)}
     if kind is Memory:
         return describe_memory(skill)
+    if kind is Adviser:
+        return {"kind": "adviser", **describe_adviser(skill)}
+    if kind is OwnModule:
+        return describe_module(skill)
     if kind is ReasonedExpectedValue:
         return {"kind": "model", "reasoning": skill.step.reasons, **describe_step(skill.step, _PayoffDemo)}
     if kind is ExactExpectedValue:
@@ -236,13 +295,15 @@ def _build_confidence(record: Any, setting: Setting, own: Mapping[str, dspy.Modu
         if isinstance(signal, _Custom) and name not in own:
             raise InputError(
                 f"This program uses your own signal {name}. Hand it over: demur.load(path, signals=[{name}]), "
-                f"or --signal module:{name} for ask, compare and compile --from. Such a program cannot be exported."
+                f"or --signal module:{name} for ask, compare, export and compile --from."
             )
         built[name] = own[name] if isinstance(signal, _Custom) else _build_confidence(signal, setting, own)
     return CombinedConfidence(built, record.combiner)
 
 
-def _build(record: _Answer | SavedMemory | _Reasoned | _Arithmetic | _Custom, skill: str, task: Task) -> dspy.Module:
+def _build(
+    record: _Answer | SavedMemory | SavedAdviser | _Reasoned | _Arithmetic | _Custom, skill: str, task: Task
+) -> dspy.Module:
     module: dspy.Module
     match record:
         case _Answer():
@@ -250,7 +311,7 @@ def _build(record: _Answer | SavedMemory | _Reasoned | _Arithmetic | _Custom, sk
             module.bias = tuple(record.bias)
         case _Reasoned():
             module = ReasonedExpectedValue(task, reasoning=record.reasoning)
-        case SavedMemory():
+        case SavedMemory() | SavedAdviser():
             return record.build(task)
         case _Arithmetic():
             return ExactExpectedValue()
@@ -263,5 +324,5 @@ def _build(record: _Answer | SavedMemory | _Reasoned | _Arithmetic | _Custom, sk
 def _not_handed_over(record: _Custom, skill: str) -> InputError:
     return InputError(
         f"This program uses your own {record.name} as its {skill} step. "
-        f"Hand it over: demur.load(path, {skill}={record.name}(...))."
+        f"Hand it over: demur.load(path, {skill}={record.name}(...)), or --part {skill}=package.file:{record.name}."
     )

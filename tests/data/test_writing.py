@@ -69,7 +69,7 @@ def test_a_run_that_is_stopped_leaves_nothing_and_replaces_nothing():
         *((out, "would overwrite") for out in ("new.csv", "link.csv", "parts/../new.csv", "parts/a.csv", "log.jsonl")),
         ("compiled/program.json", "would overwrite"),
         ("parts", "is a folder"),
-        *((out, r"must end in one of \.csv, \.jsonl, \.xlsx") for out in ("out.parquet", "out.xls", "out")),
+        *((out, r"must end in one of \.csv, \.jsonl, \.xlsx") for out in ("out.parquet", "out.xls", "out.json")),
     ],
 )
 def test_out_is_no_input_and_has_a_format(out, message):

@@ -52,7 +52,8 @@ def test_that_check_finds_a_change():
 
 def test_every_command_has_its_released_flags():
     now = dict(flags())
-    assert {name: now.get(name) for name in RELEASED["flags"]} == RELEASED["flags"]
+    for name, (repeats, *rest) in RELEASED["flags"].items():
+        assert now[name][0] >= repeats and now[name][1:] == rest, name  # a flag may learn to repeat
 
 
 @pytest.mark.parametrize("old", MOVED)

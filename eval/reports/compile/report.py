@@ -5,6 +5,7 @@ from pathlib import Path
 from statistics import fmean
 
 from demur.eval.reports import plots, verdict
+from demur.eval.reports.cascade import cascade_table
 from demur.eval.reports.compile.routing import first_screen, memory_notes, routing_report, routing_tables
 from demur.eval.reports.compile.tables import main_table, page_tables
 from demur.eval.reports.files import REPORT_FORMAT, Section, as_json, page, rendered, write_together
@@ -58,7 +59,7 @@ def held_out_report(run: RunFields, results: Results, program: Program, risk: Ri
         after = ", ".join(f"{name} {number(fields['after_call_cost'])}" for name, fields in methods.items())
         notes.append(f"After paying {call_cost:g} for each call: {after}.")
     notes += [f"On the validation split: {warning}" for warning in run.get("warnings", ())]
-    if "calibrated" in results:
+    if "calibrated" in results and "chain" in results:
         gains = {
             "calibration": comparison([results["calibrated"]], [results["chain"]], risk),
             "demonstrations": comparison([results.get("uncapped", compiled)], [results["calibrated"]], risk),
@@ -74,7 +75,7 @@ def held_out_report(run: RunFields, results: Results, program: Program, risk: Ri
     if causes := [result.error for found in results.values() for result in found if result.error]:
         notes.append(f"{len(causes)} decisions failed. The first: {causes[0]}")
     if run["search"]["ran_out_of_calls"]:
-        notes.append("The cap on calls ended the search early; this is the best program found by then.")
+        notes.append("The cap on calls or cost ended the search early; this is the best program found by then.")
     if run["data"] == "starter":
         notes.append(verdict.STARTER_NOTE)
 
@@ -83,11 +84,12 @@ def held_out_report(run: RunFields, results: Results, program: Program, risk: Ri
     refusing = fmean(risk.earned("refused", result.question.answer, None) for result in compiled)
     sentence = verdict.verdict(
         methods["compiled"],
-        differences.get("chain"),
+        differences.get("chain") or differences.get("module"),
         refusing / risk.unit,
         bool(run.get("caps")),
-        versus_answering,
+        None if "module" in results else versus_answering,
         over_refusing(compiled, risk),
+        "the module as it came" if "module" in results else "the hand-written chain",
     )
     report: CompileReport = {
         "format": REPORT_FORMAT,
@@ -128,6 +130,9 @@ def write_outputs(
     }
     routes = "routing" in report
     sections = [Section(routing_tables(report), {})] if routes else []
+    if cascade := report.get("cascade"):
+        costs = {"payoff_by_cost": plots.payoff_by_cost(cascade, risk)}
+        sections.append(Section([cascade_table(cascade, risk)], costs))
     sections.append(Section(page_tables(report), pictures))
     first = first_screen(report, results["compiled"], risk) if routes else None
     source = report["model"] if calls_a_model(program) else "a memory"
@@ -139,7 +144,7 @@ def write_outputs(
         "predictions.csv": as_csv([["method", *PREDICTION_COLUMNS], *predictions]),
         "report.html": page(title, report["verdict"], report["notes"], sections, first),
     }
-    return write_together(out, texts), pictures
+    return write_together(out, texts), {name: png for section in sections for name, png in section.pictures.items()}
 
 
 def _questions_to_settle(results: Results, versus_chain: Difference | None, risk: Risk) -> dict[str, int]:

@@ -1,0 +1,62 @@
+"""Reach several models at once. A key that names no model is only sent where it can belong to just one server."""
+
+import os
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+from demur.console import say
+from demur.errors import InputError
+from demur.models.connect import ModelLike, connect, own_variable
+from demur.models.model import Model, SharedKeys
+
+Addresses = str | Sequence[str | None] | Mapping[str, str | None] | None
+NO_ADDRESS = "none"
+
+
+def as_list(given: Any) -> list[Any]:
+    return [] if given is None else list(given) if isinstance(given, list | tuple) else [given]
+
+
+def name_of(model: ModelLike) -> str:
+    return str(getattr(getattr(model, "card", None), "name", None) or getattr(model, "model", None) or model)
+
+
+def addresses_by_name(
+    given: Addresses, names: Sequence[str], used: Collection[str] | None = None
+) -> dict[str, str | None]:
+    """From one address for all, one for each of `names` or of those that are `used`, or NAME=ADDRESS."""
+    listed = [] if isinstance(given, Mapping) else as_list(given)
+    by_name = dict(given) if isinstance(given, Mapping) else {}
+    if listed and all(one and "=" in one.partition("://")[0] for one in listed):
+        by_name = dict(one.split("=", 1) for one in listed)
+    elif len(listed) == 1:
+        by_name = dict.fromkeys(names if used is None else used, listed[0])
+    elif listed:
+        order = names if len(listed) == len(names) else [name for name in names if name in (used or ())]
+        if len(listed) != len(order):
+            raise InputError(
+                f"Give --api-base once for all models, once for each of {', '.join(names)} (`{NO_ADDRESS}` for a "
+                "hosted or local one), or as NAME=ADDRESS."
+            )
+        by_name = dict(zip(order, listed, strict=True))
+    if unknown := set(by_name) - set(names):
+        raise InputError(f"An address was given for {min(unknown)}, and the models are {', '.join(names)}.")
+    return {name: None if address == NO_ADDRESS else address for name, address in by_name.items()}
+
+
+def shared_keys(addresses: Collection[str | None]) -> SharedKeys:
+    servers = {address.rstrip("/") for address in addresses if address}
+    return "none" if len(servers) > 1 else "any" if all(addresses) else "demur"
+
+
+def connect_each(models: Sequence[ModelLike], api_base: Addresses, **settings: Any) -> list[Model]:
+    names = [name_of(model) for model in models]
+    variables = [own_variable("DEMUR_API_KEY", name) for name in names]
+    if twice := [name for name, variable in zip(names, variables, strict=True) if variables.count(variable) > 1]:
+        raise InputError(f"Each --model needs a name of its own, and {twice[0]} and {twice[-1]} cannot be told apart.")
+    given = addresses_by_name(api_base, names)
+    addresses = [given.get(name) for name in names]
+    if (shared := shared_keys(addresses)) == "none" and "DEMUR_API_KEY" in os.environ:
+        own = (variable for variable, address in zip(variables, addresses, strict=True) if address)
+        say(f"With several servers DEMUR_API_KEY is sent to none of them. Their keys come from {', '.join(own)}.")
+    return [connect(model, at, **settings, shared_keys=shared) for model, at in zip(models, addresses, strict=True)]

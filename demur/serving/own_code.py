@@ -1,0 +1,69 @@
+"""The user's own code in an export: its names, its files and the packages that it needs."""
+
+import ast
+import shutil
+import sys
+import sysconfig
+from collections.abc import Iterable, Iterator, Mapping
+from importlib.metadata import packages_distributions
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from demur.errors import InputError
+from demur.programs.signals.own import Checker
+
+_INSTALLED = tuple(
+    {Path(sysconfig.get_path(kind)).resolve() for kind in ("stdlib", "platstdlib", "purelib", "platlib")}
+)
+
+
+def import_name(code: Any) -> str:
+    """As package.file:name. A module goes by its class, which the served model calls with no arguments."""
+    if isinstance(code, str):
+        return code
+    thing = code.function if isinstance(code, Checker) else code
+    named = thing if hasattr(thing, "__qualname__") else type(thing)
+    if named.__module__ == "__main__" or named.__module__.startswith("dspy.") or "<" in named.__qualname__:
+        raise InputError(
+            f"{named.__qualname__} cannot be made again by its name, so it cannot be exported as it is. Write a "
+            'function that makes it in a file, and name that in module=, signals= or parts=: "package.file:factory".'
+        )
+    return f"{named.__module__}:{named.__qualname__}"
+
+
+def carry(names: Iterable[str], further: Iterable[str | Path], folder: Path) -> tuple[list[str], list[str]]:
+    """Copy the packages that hold these names, and the user's others that they import. Also, the installed ones."""
+    wanted, seen = [name.partition(":")[0].replace("/", ".").partition(".")[0] for name in names], {"demur"}
+    sources, installed = [Path(path) for path in further], set[str]()
+    while wanted:
+        if (top := wanted.pop()) in seen or top in sys.stdlib_module_names or not (spec := find_spec(top)):
+            continue
+        seen.add(top)
+        home = Path(next(iter(spec.submodule_search_locations or [spec.origin or ""]))).resolve()
+        if any(home.is_relative_to(place) for place in _INSTALLED):
+            installed.add(top)
+        else:
+            sources.append(home)
+            wanted += [name for file in (home.rglob("*.py") if home.is_dir() else [home]) for name in _imports(file)]
+    folder.mkdir()
+    for source in sources:
+        if not source.exists():
+            raise InputError(f"There is nothing at {source} to put into the export.")
+        if source.is_dir():  # hidden files, such as .env, may hold keys
+            ignored = shutil.ignore_patterns(".*", "__pycache__")
+            shutil.copytree(source, folder / source.resolve().name, ignore=ignored, dirs_exist_ok=True)
+        else:
+            shutil.copyfile(source, folder / source.name)
+    distributions: Mapping[str, list[str]] = packages_distributions() if installed else {}
+    return [str(path) for path in folder.iterdir()], sorted(
+        {one for top in installed for one in distributions.get(top, ())}
+    )
+
+
+def _imports(file: Path) -> Iterator[str]:
+    for node in ast.walk(ast.parse(file.read_bytes())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name.partition(".")[0] for alias in node.names)
+        elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
+            yield node.module.partition(".")[0]

@@ -1,0 +1,1 @@
+"""Choose among several models, and fit when to hand a question up: from a log, or in a compile."""

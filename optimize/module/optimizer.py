@@ -1,0 +1,57 @@
+"""`demur compile` in the form of a DSPy optimizer."""
+
+import tempfile
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import dspy
+from dspy.teleprompt import Teleprompter
+
+from demur.errors import InputError
+from demur.optimize.compile import compile
+from demur.options import CompileOptions
+from demur.programs.program import Program
+from demur.risk import Risk, RiskLike
+
+
+class RiskOptimizer(Teleprompter):
+    """Makes any DSPy module answer when that pays, and refuse when it does not.
+
+    `metric(example, prediction, trace=None)` says what is right: by a true or full score, or one from `pass_mark` up.
+    `output` names the field that is the answer. `options` are those of `demur.compile`, such as `max_error`, `signals`
+    and `auto`. The files of a compile are written only if `out` is given; MLflow's run always has them.
+    """
+
+    def __init__(
+        self,
+        risk: RiskLike,
+        metric: Callable[..., Any] | None = None,
+        output: str | None = None,
+        *,
+        pass_mark: float | None = None,
+        **options: Any,
+    ) -> None:
+        super().__init__()
+        self.risk, self.metric, self.output, self.pass_mark = Risk.parse(risk), metric, output, pass_mark
+        self.options = options
+        if unknown := set(options) - set(CompileOptions.__dataclass_fields__):
+            raise InputError(f"RiskOptimizer has no setting called {min(unknown)!r}.")
+        if options.get("dry_run"):
+            raise InputError("For a dry run, call demur.compile(examples, module=…, risk=…, dry_run=True).")
+
+    def compile(
+        self,
+        student: dspy.Module,
+        *,
+        trainset: Iterable[Any],
+        valset: Iterable[Any] | None = None,
+        testset: Iterable[Any] | None = None,
+    ) -> Program:
+        """A new program, with its `report`. Without `valset` or `testset`, those rows are taken from `trainset`."""
+        judging = {"metric": self.metric, "output": self.output, "pass_mark": self.pass_mark}
+        rows = {"data": trainset, "validation_data": valset, "test_data": testset}
+        with tempfile.TemporaryDirectory() as scratch:
+            settings: dict[str, Any] = {"out": scratch, **self.options, **judging, **rows}
+            program = compile(module=student, risk=self.risk, **settings).program
+        assert program  # only a dry run has none
+        return program

@@ -1,0 +1,151 @@
+"""From a module, its examples and its metric to the chain's answer skill and labelled questions."""
+
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from enum import Enum
+from typing import Any, Literal, get_args, get_origin
+
+import dspy
+
+from demur.console import say
+from demur.data.columns import Layout
+from demur.data.dataset import Dataset, read_labels
+from demur.data.examples import read_fields
+from demur.data.sources import name_of
+from demur.errors import InputError
+from demur.options import CompileOptions
+from demur.own_code import imported
+from demur.programs.inputs import Inputs, Output, as_text
+from demur.programs.skills.module import OwnModule, every_predictor, inputs_of, writers_of
+from demur.question import MAX_LABELS, Matcher, Question, Task
+
+
+@dataclass(frozen=True)
+class Metric:
+    function: Callable[..., Any]
+    pass_mark: float | None
+
+    def passes(self, example: dspy.Example, prediction: dspy.Prediction, row: str) -> bool:
+        try:
+            score = float(self.function(example, prediction))
+        except Exception as error:  # the user's own code
+            raise InputError(f"The metric gave no score for row {row}: {error!r}.") from error
+        if self.pass_mark is None and score not in (0, 1):
+            raise InputError(
+                f"The metric gave {score:g} for row {row}, and an answer is either right or wrong. Say from which "
+                "score it is right: pass_mark=0.8, or --pass-mark 0.8."
+            )
+        return score >= (1 if self.pass_mark is None else self.pass_mark)
+
+
+@dataclass(frozen=True, slots=True)
+class ExampleRow(Question):
+    example: Any = field(default=None, compare=False)
+    metric: Metric | None = field(default=None, compare=False)
+
+    def is_right(self, guess: str, match: Matcher | None = None) -> bool:
+        if self.metric and isinstance(guess, Output):
+            return self.metric.passes(self.example, guess.prediction, self.id)
+        return Question.is_right(self, guess, match)
+
+
+def module_data(
+    module: dspy.Module, options: CompileOptions, known: OwnModule | None = None
+) -> tuple[OwnModule, Dataset, list[Question] | None]:
+    """The skill, its rows, and those of them that are for validation. `known` is the skill of a program to refit."""
+    if options.data is None:
+        raise InputError("A module needs labelled examples: give --data.")
+    output = known.output if known else options.output or _usual_output(module)
+    function = imported("--metric", options.metric) if isinstance(options.metric, str) else options.metric
+    metric = Metric(function, options.pass_mark) if function else None
+    sources = options.data, options.validation_data, options.test_data
+    parts = [
+        [] if source is None else _examples(source, module, output, options.layout or Layout()) for source in sources
+    ]
+    if empty := [source for source, part in zip(sources, parts, strict=True) if source is not None and not part]:
+        raise InputError(f"{name_of(empty[0])} holds no examples.")
+    everything = [example for part in parts for example in part]
+    keys = list(dict.fromkeys(name for example in everything for name in example.inputs()))
+    inputs = (
+        known.inputs
+        if known
+        else [*(n for n in inputs_of(module) if n in keys), *(n for n in keys if n not in inputs_of(module))]
+    )
+    if output in inputs:
+        raise InputError(f"{output!r} is among the examples' inputs, so the module would be handed its own answer.")
+    golds = [None if (gold := example.get(output)) is None else as_text(gold) for example in everything]
+    if not metric and None in golds:
+        raise InputError(f"Row {golds.index(None) + 1} has no {output!r} to check the module against. Give a metric.")
+    labels = _labels(module, output, golds, options)
+    task = Task(options.instructions.strip(), labels, free_text=not labels)
+
+    def row(number: int, example: dspy.Example) -> Question:
+        question = Inputs.of({name: example[name] for name in inputs if name in example})
+        if not question:
+            raise InputError(f"Row {number} has no inputs, or they are empty.")
+        gold = example.get(output)
+        gold, *others = gold if isinstance(gold, list) and gold and not metric and _is_text(module, output) else [gold]
+        accepted = tuple(map(as_text, others))
+        return ExampleRow(
+            question, tuple(labels), as_text(gold), str(example.get("id", number)), accepted, example, metric
+        )
+
+    train, validation, test = _unseen_by(module, [[row(n, one) for n, one in enumerate(part, 1)] for part in parts])
+    read_from = f"inputs from {', '.join(map(repr, inputs))}, judged on {output!r}"
+    test_name = None if options.test_data is None else name_of(options.test_data)
+    dataset = Dataset(name_of(options.data), task, train + validation, test or None, read_from, test_name)
+    return known or OwnModule(module, inputs, output), dataset, validation or None
+
+
+def _examples(source: Any, module: dspy.Module, output: str, layout: Layout) -> list[dspy.Example]:
+    declared = inputs_of(module)
+    if isinstance(source, str | os.PathLike) or hasattr(source, "columns"):
+        required = [name for name, is_required in declared.items() if is_required]
+        source = [cells for _, cells in read_fields(source, layout, required, [*declared, output, "id"])]
+    examples = [one if isinstance(one, dspy.Example) else dspy.Example(**one) for one in source]
+    return [
+        one if one._input_keys else one.with_inputs(*(name for name in declared if name in one)) for one in examples
+    ]
+
+
+def _usual_output(module: dspy.Module) -> str:
+    signatures = [getattr(module, "signature", None), *(one.signature for one in reversed(every_predictor(module)))]
+    fields = [
+        list(signature.output_fields) for signature in signatures if signature and hasattr(signature, "output_fields")
+    ]
+    return "answer" if not fields or any("answer" in names for names in fields) else str(fields[0][-1])
+
+
+def _annotation(module: dspy.Module, output: str) -> Any:
+    fields = (writer.signature.output_fields.get(output) for writer in reversed(writers_of(module, output)))
+    return next((one.annotation for one in fields if one), None)
+
+
+def _is_text(module: dspy.Module, output: str) -> bool:
+    return _annotation(module, output) is str
+
+
+def _labels(module: dspy.Module, output: str, golds: Sequence[str | None], options: CompileOptions) -> dict[str, str]:
+    """The output's own set of values; or those in the rows, where payoffs name them. Else it is free text."""
+    kind = _annotation(module, output)
+    is_enum = isinstance(kind, type) and issubclass(kind, Enum)
+    values = get_args(kind) if get_origin(kind) is Literal else list(kind) if is_enum else []
+    labels = read_labels(options.labels, options.layout or Layout()) or dict.fromkeys(map(as_text, values), "")
+    if options.payoffs is None and not options.refuse_labels and not options.labels:
+        return labels if 1 < len(labels) <= MAX_LABELS and set(golds) <= set(labels) else {}
+    labels = labels or dict.fromkeys(sorted(set(filter(None, golds))), "")
+    if odd := [number for number, gold in enumerate(golds, 1) if gold not in labels]:
+        raise InputError(f"Row {odd[0]}: its {output!r} is {golds[odd[0] - 1]!r}, which is not one of the labels.")
+    return labels
+
+
+def _unseen_by(module: dspy.Module, parts: list[list[Any]]) -> list[list[Question]]:
+    """A row that is one of the module's own demonstrations would flatter it."""
+    shown = {as_text(value) for one in every_predictor(module) for demo in one.demos for value in demo.values()}
+    values = [{name: as_text(value) for name, value in row.question.values.items()} for part in parts for row in part]
+    telling = max(values[0], key=lambda name: len({row.get(name) for row in values}))
+    kept = [[row for row in part if as_text(row.question.values.get(telling)) not in shown] for part in parts]
+    if lost := sum(map(len, parts)) - sum(map(len, kept)):
+        say(f"{lost} rows are among the module's own demonstrations, so they are left out.")
+    return kept

@@ -1,0 +1,43 @@
+"""The models that a compile calls."""
+
+import dspy
+
+from demur.models.connect import connect, no_model, reconnect
+from demur.models.model import Model
+from demur.models.several import addresses_by_name, as_list, connect_each, name_of
+from demur.options import CompileOptions
+from demur.programs.program import Program
+from demur.programs.skills.module import lm_of, module_of
+
+
+def reach_models(options: CompileOptions, previous: Program | None, module: dspy.Module | None) -> list[Model]:
+    """With none named: a module's own LM, else DSPy's configured one for a module, else the embedded model."""
+    if options.memory_only:
+        return [no_model()]
+    named = as_list(options.model)
+    if module is not None and not named and not options.api_base:
+        skill = module_of(previous) or (options.parts or {})["answer"]
+        held = (value for value in vars(module).values() if isinstance(value, dspy.BaseLM))
+        named = as_list(lm_of(module, skill.output) or dspy.settings.lm or next(held, None))
+    if len(named) > 1:
+        models = connect_each(named, options.api_base, **options.generation)
+    else:
+        [given] = named = named or [None]
+        name = previous.card.name if previous and given is None else name_of(given)
+        address = addresses_by_name(options.api_base, [name]).get(name)
+        settings = options.generation
+        models = [
+            reconnect(previous.card, given, address, **settings) if previous else connect(given, address, **settings)
+        ]
+    if module is None:
+        return models
+    return [_as_it_is(model, given, options) for model, given in zip(models, named, strict=True)]
+
+
+def _as_it_is(model: Model, given: object, options: CompileOptions) -> Model:
+    """A module runs as it does today, so its LM gets none of demur's own defaults."""
+    if not isinstance(given, dspy.BaseLM):
+        return model
+    temperature = given.kwargs.get("temperature") if options.temperature is None else options.temperature
+    most = options.max_tokens or given.kwargs.get("max_tokens") or given.kwargs.get("max_completion_tokens")
+    return model.with_settings(temperature, most)

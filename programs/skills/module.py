@@ -1,0 +1,150 @@
+"""The first skill done another way: the user's own DSPy module answers, with its own prompts."""
+
+import asyncio
+import contextvars
+import inspect
+import traceback
+import warnings
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import dspy
+
+from demur.errors import DemurError, InputError
+from demur.models.failures import redacted
+from demur.models.model import TOP_TOKENS
+from demur.programs.decision import Guess
+from demur.programs.inputs import Inputs, Output, as_text
+from demur.programs.method import CALLERS_LOOP
+from demur.signatures.adapter import UnreadableReply
+from demur.signatures.fields import field_probabilities
+
+Trace = list[tuple[dspy.Predict, dict[str, Any], dspy.Prediction]]
+
+
+class ModuleFailure(dspy.DSPyError):
+    reason = "Refused because the module raised an exception."
+
+
+class OtherAdapterWarning(UserWarning):
+    """A module is being prompted in another format than it was calibrated in."""
+
+
+class OwnModule(dspy.Module):
+    """It holds a copy of the module. Predictors that were bound to its main LM call the program's model instead."""
+
+    def __init__(self, module: dspy.Module, inputs: Sequence[str], output: str) -> None:
+        super().__init__()
+        self.module = module.deepcopy()
+        self.module._compiled = False  # a tuned module's predictors are otherwise hidden from the chain
+        self.inputs, self.output = tuple(inputs), output
+        self.logprobs = False
+        self.adapter = adapter_in_use()
+        main = lm_of(self.module, output)
+        for predictor in every_predictor(self.module):
+            if predictor.lm is main:
+                predictor.lm = None
+            elif main and not predictor.lm:  # it relies on the configured LM, which the program's would hide
+                predictor.lm = dspy.settings.lm
+
+    def asking_for_logprobs(self, labels: object) -> "OwnModule":
+        skill: OwnModule = self.deepcopy()
+        skill.logprobs = True
+        for predictor in writers_of(skill.module, self.output):
+            predictor.config = {
+                **predictor.config,
+                "logprobs": True,
+                **({"top_logprobs": TOP_TOKENS} if labels else {}),
+            }
+        return skill
+
+    def forward(self, question: str, choices: list[str]) -> Guess:
+        prediction, trace = self.run(question)
+        answer = Output.of(prediction, self.output)
+        if choices and answer not in choices:
+            raise UnreadableReply(f"The module's {self.output} is {answer[:80]!r}, which is not one of the labels.")
+        probabilities = self._probabilities(trace, answer, choices) if self.logprobs else {}
+        return Guess(answer, str(prediction.get("reasoning") or ""), probabilities, prediction=prediction)
+
+    def run(self, question: str) -> tuple[dspy.Prediction, Trace]:
+        if not isinstance(question, Inputs):
+            raise InputError(f"This program takes its module's inputs: {', '.join(self.inputs)}.")
+        if (adapter := adapter_in_use()) != self.adapter:
+            message = f"This program was calibrated under DSPy's {self.adapter}, and is running under {adapter}."
+            warnings.warn(message, OtherAdapterWarning, stacklevel=1)
+        trace: Trace = []
+        try:
+            with dspy.context(trace=trace):
+                is_async = not hasattr(type(self.module), "forward")
+                prediction = (
+                    _awaited(self.module.acall(**question.values)) if is_async else self.module(**question.values)
+                )
+        except (DemurError, dspy.LMError):
+            raise
+        except Exception as error:  # the user's own code: one odd row must not stop a run or an application
+            raise ModuleFailure(_described(error)) from error
+        if not isinstance(prediction, dspy.Example) or prediction.get(self.output) is None:
+            gave = f"only {', '.join(prediction.keys())}" if isinstance(prediction, dspy.Example) else "no Prediction"
+            raise ModuleFailure(f"The module gave no {self.output!r}: it returned {gave}. Name its output field.")
+        return prediction, trace
+
+    def _probabilities(self, trace: Trace, answer: str, labels: Sequence[str]) -> dict[str, float]:
+        """From the last call that wrote this value: in a field of that name or another, or in a tool call."""
+        writings = [(step, name) for *_, step in reversed(trace) for name in step if name != "logprobs"]
+        named = [(step, name) for step, name in writings if name == self.output]
+        same = (writing for writing in (*named, *writings) if as_text(writing[0][writing[1]]) == answer)
+        step, name = next(same, named[0] if named else (trace and trace[-1][2], self.output))
+        return field_probabilities(step.get("logprobs") or (), name, answer, labels) if step else {}
+
+
+def module_of(method: Any) -> OwnModule | None:
+    """Of a chain, or of a program."""
+    answer = getattr(getattr(method, "chain", method), "answer", None)
+    return answer if isinstance(answer, OwnModule) else None
+
+
+def every_predictor(module: dspy.Module) -> list[dspy.Predict]:
+    """With those of parts that were compiled before, which DSPy's own list leaves out."""
+    return [predictor for _, predictor in module.named_sub_modules(dspy.Predict)]
+
+
+def writers_of(module: dspy.Module, output: str) -> list[dspy.Predict]:
+    predictors = every_predictor(module)
+    return [predictor for predictor in predictors if output in predictor.signature.output_fields] or predictors
+
+
+def lm_of(module: dspy.Module, output: str) -> dspy.BaseLM | None:
+    """The LM that is bound to the predictor which writes the output."""
+    return next((predictor.lm for predictor in reversed(writers_of(module, output)) if predictor.lm), None)
+
+
+def inputs_of(module: dspy.Module) -> dict[str, bool]:
+    """Each input's name, and whether it must be given: by `forward`, or by the signature that it passes them to."""
+    kind = type(module)
+    _, *parameters = inspect.signature(getattr(kind, "forward", None) or kind.aforward).parameters.values()
+    named = {one.name: one.default is one.empty for one in parameters if not one.kind.name.startswith("VAR")}
+    if len(named) == len(parameters):
+        return named
+    signature = getattr(module, "signature", None) or next((one.signature for one in every_predictor(module)), None)
+    return {name: field.is_required() for name, field in signature.input_fields.items()} if signature else named
+
+
+def adapter_in_use() -> str:
+    return type(dspy.settings.adapter).__name__ if dspy.settings.adapter else dspy.XMLAdapter.__name__
+
+
+def _awaited(call: Any) -> Any:
+    """On the loop of a caller that awaits, whose clients the module may hold; else on a loop and thread of its own."""
+    if loop := CALLERS_LOOP.get():
+        return asyncio.run_coroutine_threadsafe(call, loop).result()
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(contextvars.copy_context().run, asyncio.run, call).result()
+
+
+def _described(error: Exception) -> str:
+    libraries = (str(Path(dspy.__file__).parent), __file__)
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if not frame.filename.startswith(libraries)]
+    place = f" at {Path(frames[-1].filename).name}, line {frames[-1].lineno}" if frames else ""
+    return f"The module raised {type(error).__name__}{place}: {redacted(' '.join(str(error).split()))[:300]}"

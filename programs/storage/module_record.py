@@ -1,0 +1,80 @@
+"""The part of program.json for a user's own module: what was tuned in it, and never its code or its LM."""
+
+import json
+from typing import Any, Literal
+
+import dspy
+from pydantic import Field
+from pydantic_core import to_jsonable_python
+
+from demur.errors import InputError
+from demur.programs.skills.module import OwnModule
+from demur.programs.storage.records import Record
+from demur.question import Task
+
+
+class _Predictor(Record):
+    shape: str  # its fields, as in "context, question -> answer"
+    signature: dict[str, Any]
+    demos: list[dict[str, Any]]
+    fields: dict[str, Any] = Field(default_factory=dict)
+
+
+class SavedModule(Record):
+    kind: Literal["module"]
+    name: str  # for messages: nothing is imported by it
+    inputs: list[str]
+    output: str
+    logprobs: bool
+    adapter: str
+    predictors: dict[str, _Predictor]
+
+    def build(self, task: Task, module: dspy.Module | None) -> OwnModule:
+        if module is None:
+            raise InputError(
+                f"This program guards your own module {self.name}. Hand it over: demur.load(path, module=…), or "
+                "--module package.file:factory."
+            )
+        skill = module.deepcopy() if isinstance(module, OwnModule) else OwnModule(module, self.inputs, self.output)
+        predictors = dict(skill.module.named_predictors())
+        saved, given = ({name: one.shape for name, one in self.predictors.items()}, _shapes(skill.module))
+        if saved != given:
+            raise InputError(
+                f"This program was compiled for a {self.name} with {_listed(saved)}, and this module has "
+                f"{_listed(given)}. Hand over the module that it was compiled for, or compile this one."
+            )
+        for name, record in self.predictors.items():
+            lm = predictors[name].lm
+            predictors[name].load_state({**record.model_dump(exclude={"shape"}), "lm": None}).lm = lm
+        skill.adapter = self.adapter
+        return skill.asking_for_logprobs(task.labels) if self.logprobs else skill
+
+
+def describe_module(skill: OwnModule) -> dict[str, Any]:
+    shapes = _shapes(skill.module)
+    predictors = {
+        name: {
+            "shape": shapes[name],
+            "signature": predictor.signature.dump_state(),
+            "demos": [as_demo(demo) for demo in predictor.demos],
+            "fields": predictor.fields,
+        }
+        for name, predictor in skill.module.named_predictors()
+    }
+    settings = {name: getattr(skill, name) for name in ("inputs", "output", "logprobs", "adapter")}
+    return {"kind": "module", "name": type(skill.module).__name__, **settings, "predictors": predictors}
+
+
+def as_demo(fields: Any) -> dict[str, Any]:
+    """As plain JSON, so that a demonstration is measured just as it will be stored."""
+    kept = {name: value for name, value in fields.items() if name != "logprobs"}
+    demo: dict[str, Any] = json.loads(json.dumps(to_jsonable_python(kept, fallback=str)))
+    return demo
+
+
+def _shapes(module: dspy.Module) -> dict[str, str]:
+    return {name: predictor.signature.signature for name, predictor in module.named_predictors()}
+
+
+def _listed(shapes: dict[str, str]) -> str:
+    return "; ".join(f"{name} ({shape})" for name, shape in shapes.items()) or "no predictors"
