@@ -3,11 +3,13 @@
 import logging
 import os
 import re
+import sqlite3
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote, unquote
 
 import mlflow
 from filelock import FileLock
@@ -16,44 +18,80 @@ from mlflow.environment_variables import MLFLOW_EXPERIMENT_NAME, MLFLOW_SUPPRESS
 from mlflow.exceptions import MlflowException
 from mlflow.utils.time import get_current_time_millis
 
-from demur.errors import DemurError, InputError
-from demur.files import cache_folder
+from demur.console import say
+from demur.files import cache_folder, replacing
 from demur.models.failures import cause_of
 
 EXPERIMENT = "demur"
+NAMED = 4  # of each kind of thing in a run's name
+LONGEST_NAME = 250
 
 
 class Tracker:
-    def __init__(self, run: mlflow.ActiveRun) -> None:
-        self.run_id: str = run.info.run_id
-        self._experiment_id: str = run.info.experiment_id
-        self._client = mlflow.MlflowClient()
+    """It never raises: at the first trouble it warns, and records nothing more. `run_id` is then None."""
+
+    def __init__(self, run: mlflow.ActiveRun | None = None) -> None:
+        self.run_id: str | None = run.info.run_id if run else None
+        self._experiment_id: str = run.info.experiment_id if run else ""
+        self._has_warned = False
+
+    @contextmanager
+    def guarded(self) -> Iterator[None]:
+        """For anything that writes to MLflow."""
+        try:
+            yield
+        except Exception as error:  # each kind of store has its own errors
+            if not self._has_warned:
+                say(
+                    f"Warning: MLflow cannot record this run, which goes on without it ({cause_of(error)}). "
+                    "Check MLFLOW_TRACKING_URI, or move a damaged mlflow.db away."
+                )
+            self.run_id, self._has_warned = None, True
 
     def log(self, params: Mapping[str, Any], metrics: Mapping[str, Any], run_id: str | None = None) -> None:
+        if not self.run_id:
+            return
         now = get_current_time_millis()
-        self._client.log_batch(
-            run_id or self.run_id,
-            metrics=[Metric(name, value, now, 0) for name, value in _numbers(metrics)],
-            params=[Param(name, str(value)) for name, value in params.items() if value is not None],
-        )
+        with self.guarded():
+            mlflow.MlflowClient().log_batch(
+                run_id or self.run_id,
+                metrics=[Metric(name, value, now, 0) for name, value in _numbers(metrics)],
+                params=[Param(name, str(value)) for name, value in params.items() if value is not None],
+            )
 
     def child(self, name: str, kind: str, params: Mapping[str, Any], metrics: Mapping[str, Any]) -> None:
         """The main parameters are tags as well, which MLflow's table can filter and group by."""
+        if not self.run_id:
+            return
         tags = {key: str(params[key]) for key in ("method", "model", "data", "risk", "wording") if params.get(key)}
         tags |= {"kind": kind, "mlflow.parentRunId": self.run_id}
-        run_id = self._client.create_run(self._experiment_id, tags=tags, run_name=name).info.run_id
-        self.log(params, metrics, run_id)
-        self._client.set_terminated(run_id)
+        with self.guarded():
+            client = mlflow.MlflowClient()
+            run_id = client.create_run(self._experiment_id, tags=tags, run_name=name).info.run_id
+            self.log(params, metrics, run_id)
+            client.set_terminated(run_id)
 
     def attach(self, paths: Iterable[Path], folder: str | None = None) -> None:
-        for path in paths:
-            self._client.log_artifact(self.run_id, str(path), folder)
+        with self.guarded():
+            for path in paths if self.run_id else ():
+                mlflow.MlflowClient().log_artifact(self.run_id, str(path), folder)
 
     def attach_pictures(self, pictures: Mapping[str, bytes]) -> None:
-        with tempfile.TemporaryDirectory() as scratch:
+        with self.guarded(), tempfile.TemporaryDirectory() as scratch:
             for name, png in pictures.items():
                 Path(scratch, f"{name}.png").write_bytes(png)
             self.attach(Path(scratch).iterdir(), "plots")
+
+
+def run_name(kind: str, data: object, model: object, risk: object) -> str:
+    """Such as "compile tickets.csv · gpt-4o-mini · 1,-8". Each part may be a list, or None."""
+
+    def short(names: object) -> str:
+        listed = names if isinstance(names, list) else [names]
+        distinct = list(dict.fromkeys(Path(str(name)).name for name in listed if name))
+        return " ".join(distinct[:NAMED]) + (f" +{len(distinct) - NAMED}" if len(distinct) > NAMED else "")
+
+    return f"{kind} {' · '.join(filter(None, map(short, (data, model, risk))))}"[:LONGEST_NAME].strip()
 
 
 @contextmanager
@@ -62,42 +100,65 @@ def tracked(name: str, kind: str, params: Mapping[str, Any], *, trace: bool = Fa
     logging.getLogger("mlflow").setLevel(logging.WARNING)
     MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT.set(True)
     os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "3")  # its own 7 take minutes to report a wrong address
+    tracker, run, status = Tracker(), None, "FAILED"
     try:
-        with FileLock(cache_folder() / "mlflow.lock"):  # two first runs would both create the database
-            experiment = _experiment_id(MLFLOW_EXPERIMENT_NAME.get() or EXPERIMENT)
-        nested = mlflow.active_run() is not None
-        run = mlflow.start_run(experiment_id=experiment, run_name=name, nested=nested, tags={"kind": kind})
-    except MlflowException as error:
-        raise InputError(
-            f"MLflow cannot record this run. Check MLFLOW_TRACKING_URI, or unset it. ({cause_of(error)})"
-        ) from None
-    with run:
-        tracker = Tracker(run)
+        with tracker.guarded():
+            with FileLock(cache_folder() / "mlflow.lock"):  # two first runs would both create the database
+                _prepare_database(mlflow.get_tracking_uri())
+                experiment = _experiment_id(MLFLOW_EXPERIMENT_NAME.get() or EXPERIMENT)
+            nested = mlflow.active_run() is not None
+            run = mlflow.start_run(experiment_id=experiment, run_name=name, nested=nested, tags={"kind": kind})
+            tracker = Tracker(run)
         tracker.log(params, {})
-        if trace:
-            mlflow.set_experiment(experiment_id=experiment)  # traces from worker threads have no run to go by
-            mlflow.dspy.autolog(log_traces=True, silent=True)
-        try:
-            yield tracker
-        except MlflowException as error:
-            raise DemurError(
-                f"MLflow failed: {cause_of(error)} Calls are cached, so the same command resumes."
-            ) from None
-        finally:
-            if trace:
+        if trace and tracker.run_id:
+            with tracker.guarded():
+                mlflow.set_experiment(experiment_id=experiment)  # traces from worker threads have no run to go by
+                mlflow.dspy.autolog(log_traces=True, silent=True)
+        yield tracker
+        status = "FINISHED"
+    finally:
+        if run and trace:
+            with tracker.guarded():
                 mlflow.dspy.autolog(disable=True, silent=True)
                 mlflow.flush_trace_async_logging()
+        if run:
+            with tracker.guarded():
+                mlflow.end_run(status)
 
 
-def _experiment_id(name: str) -> str:
-    client = mlflow.MlflowClient()
-    try:
-        found = client.get_experiment_by_name(name)
-        return str(found.experiment_id if found else client.create_experiment(name))
-    except MlflowException as error:
-        if error.error_code != "RESOURCE_ALREADY_EXISTS":
-            raise
-        return _experiment_id(name)  # a worker on another machine was first
+def _prepare_database(uri: str) -> None:
+    """MLflow builds a database in many steps, and cannot go on from half of them. So it is built aside."""
+    if not uri.startswith("sqlite:///") or "?" in uri or uri.endswith(":memory:"):
+        return
+    path = Path(unquote(uri.removeprefix("sqlite:///")))
+    if path.exists():
+        if _has_experiments(path) or path.name != "mlflow.db":  # another file may be more than MLflow's
+            return
+        path.replace(path.with_name("mlflow.db.unfinished"))
+    from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
+
+    with replacing(path) as scratch:
+        scratch.touch()  # MLflow would retry for minutes in a read-only folder
+        SqlAlchemyStore(f"sqlite:///{quote(str(scratch), safe='/:')}", "./mlruns").engine.dispose()
+
+
+def _has_experiments(path: Path) -> bool:
+    """The last step of building adds the experiment "Default"."""
+    with closing(sqlite3.connect(path, timeout=60)) as database:
+        has_table = database.execute("SELECT 1 FROM sqlite_master WHERE name = 'experiments'").fetchone()
+        return bool(has_table and database.execute("SELECT 1 FROM experiments").fetchone())
+
+
+def _experiment_id(name: str, turn: int = 1) -> str:
+    """A deleted experiment keeps its name. Restoring it would bring back its runs, so the next is `demur-2`."""
+    client, numbered = mlflow.MlflowClient(), name if turn == 1 else f"{name}-{turn}"
+    if not (found := client.get_experiment_by_name(numbered)):
+        try:
+            return str(client.create_experiment(numbered))
+        except MlflowException:
+            if not (found := client.get_experiment_by_name(numbered)):  # else a worker on another machine was first
+                raise
+    return _experiment_id(name, turn + 1) if found.lifecycle_stage == "deleted" else str(found.experiment_id)
 
 
 def _numbers(fields: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, float]]:

@@ -11,7 +11,7 @@ from dspy.clients.requests import build_request
 from dspy.lm15 import Message, Request, Response, TokenLogprob
 
 from demur.question import Task, option_keys
-from demur.signatures import prompts, replies
+from demur.signatures import naming, prompts, replies
 from demur.signatures.tokens import option_probabilities, yes_probability
 
 Signature = type[dspy.Signature]
@@ -34,17 +34,19 @@ class LabelledLines(dspy.Adapter):
         demos: Sequence[Mapping[str, Any]],
         inputs: dict[str, Any],
     ) -> list[dict[str, Any]]:
+        if getattr(lm, "prefills", False) and (keyed := naming.for_llama_cpp(self.task)) is not self.task:
+            return type(self)(keyed)(lm, lm_kwargs, signature, demos, inputs)
         request = build_request(lm, self.format(signature, demos, inputs), lm_kwargs)
         choices = inputs.get("choices") or []
         names = prompts.output_labels(signature)
         if "reasoning" in signature.fields or not getattr(lm, "prefills", False):
-            return [self._ask(lm, request, signature, names, choices)]
+            return [self._ask(lm, request, signature, names, inputs)]
         # A slow local model writes only the values: each label is written for it, in turn.
         outputs: dict[str, Any] = {}
         for name in names:
             opening = f"{prompts.reply_text(signature, outputs, self.task, choices)}\n{name.upper()}:".lstrip()
             prefilled = _prefilled(request, opening, _grammar(signature, name, self.task, choices), self.task)
-            outputs |= self._ask(lm, prefilled, signature, [name], choices)
+            outputs |= self._ask(lm, prefilled, signature, [name], inputs)
         return [outputs]
 
     def format(self, signature: Signature, demos: Sequence[Mapping[str, Any]], inputs: Mapping[str, Any]) -> Prompt:
@@ -63,18 +65,23 @@ class LabelledLines(dspy.Adapter):
         request: Request,
         signature: Signature,
         names: Sequence[str],
-        choices: Sequence[str],
+        inputs: Mapping[str, Any],
     ) -> dict[str, Any]:
         response = lm(request)
         try:
             if response.finish_reason == "length":
                 raise UnreadableReply(f"The reply was truncated at the limit of {request.config.max_tokens} tokens.")
             last = request.messages[-1]
-            return _read(response, signature, names, choices, last.text or "" if last.role == "assistant" else "")
+            opening = last.text or "" if last.role == "assistant" else ""
+            outputs = _read(response, signature, names, inputs, opening, self.task)
         except UnreadableReply as error:
             if hasattr(lm, "reject"):
                 lm.reject(request, error.message)
             raise
+        is_lost = outputs.get("answer") and not outputs["token_probabilities"]
+        if response.logprobs and (is_lost or outputs.get("yes_probability", 0) is None) and hasattr(lm, "reject"):
+            lm.reject(request, "The reply's token probabilities leave out its answer.")
+        return outputs
 
 
 def usable_demos(signature: Signature, demos: Sequence[Mapping[str, Any]]) -> list[Mapping[str, Any]]:
@@ -101,35 +108,37 @@ def _grammar(signature: Signature, name: str, task: Task, choices: Sequence[str]
         return '"Y" | "N" | "Yes" | "No"'
     answers = [*choices, None] if prompts.may_refuse(signature) else choices
     # By position: two options with one text must each keep their own letter.
-    keys = [] if task.answers_by_name else option_keys(len(choices))
+    keys = [] if naming.is_by_name(task) else option_keys(len(choices))
     values = dict.fromkeys([*keys, *(prompts.written(answer, task, choices) for answer in answers)])
     return " | ".join(json.dumps(value, ensure_ascii=False) for value in values) if choices else None
 
 
 def _read(
-    response: Response, signature: Signature, names: Sequence[str], choices: Sequence[str], opening: str
+    response: Response, signature: Signature, names: Sequence[str], inputs: Mapping[str, Any], opening: str, task: Task
 ) -> dict[str, Any]:
     """A prefilled reply repeats its `opening`, but lists only the tokens after it."""
     tokens = [TokenLogprob(opening, 0.0)] * bool(opening) + list(response.logprobs or ())
     reply = "".join(part.text for part in response.message.parts if part.type == "text")
+    choices, question = inputs.get("choices") or [], str(inputs.get("question") or inputs.get("reply") or "")
+    own = replies.without_echoes(reply, question)
     outputs: dict[str, Any] = {}
     if "reasoning" in signature.fields:
-        outputs["reasoning"] = replies.reasoning_before(reply, names[0].upper())
+        outputs["reasoning"] = replies.reasoning_before(own, names[0].upper())
     for name in names:
         value: object
         if name == "answer":
-            value = reading = replies.read_answer(reply, choices)
+            value = reading = replies.read_answer(own, choices, by_name=naming.is_keyless(task))
             if reading and reading.text is None and not prompts.may_refuse(signature):
                 raise UnreadableReply("The model declined at a step that has no leave to refuse.")
         elif name == "confidence":
-            value = replies.read_confidence(reply)
+            value = replies.read_confidence(own)
         else:
-            value = replies.read_yes_or_no(reply, name.upper())
+            value = replies.read_yes_or_no(own, name.upper())
         if value is None:
             raise UnreadableReply(f"The reply has no readable {name.upper()} line. It ends: {reply[-80:]!r}")
         outputs[name] = value.text if isinstance(value, replies.Reading) else value
         if isinstance(value, replies.Reading):
-            outputs["token_probabilities"] = option_probabilities(tokens, value, choices, reply)
+            outputs["token_probabilities"] = option_probabilities(tokens, value, choices, reply, question)
         elif name == "correct":
-            outputs["yes_probability"] = yes_probability(tokens, reply)
+            outputs["yes_probability"] = yes_probability(tokens, reply, question)
     return outputs

@@ -8,6 +8,7 @@ import dspy
 
 from demur.question import Task, option_keys
 from demur.risk import Risk
+from demur.signatures.naming import is_by_name, is_keyless
 from demur.signatures.replies import refusal_word
 
 _CHAT_TOKEN = re.compile(r"<(?=[|\uff5c][^<>\s]+[|\uff5c]>)")
@@ -32,7 +33,8 @@ def system_text(signature: type[dspy.Signature], task: Task, choices: Sequence[s
     parts = [signature.instructions, task.instructions]
     if task.labels:
         described = [f"{name}: {meaning}" if meaning else name for name, meaning in task.labels.items()]
-        parts.append("The options are always these:\n" + _listed(described))
+        listed = "\n".join(f"- {_one_line(text)}" for text in described) if is_keyless(task) else _listed(described)
+        parts.append(f"The options are always these:\n{listed}")
     lines = [f"{name.upper()}: {_placeholder(signature, name, task, choices)}" for name in output_labels(signature)]
     these = "this line" if len(lines) == 1 else "these lines"
     ask = (
@@ -54,7 +56,8 @@ def user_text(inputs: Mapping[str, Any], task: Task) -> str:
         lines.append("Options:\n" + _listed(choices))
     if "guess" in inputs:
         guess = _one_line(inputs["guess"])
-        lines.append(f"Proposal: {_key(inputs['guess'], choices)} ({guess})" if choices else f"Proposal: {guess}")
+        is_keyed = choices and not is_keyless(task)
+        lines.append(f"Proposal: {_key(inputs['guess'], choices)} ({guess})" if is_keyed else f"Proposal: {guess}")
     if inputs.get("guess_reasoning"):
         lines.append("Reasoning behind the proposal:" + _fenced(inputs["guess_reasoning"]))
     if "probability" in inputs:
@@ -91,7 +94,7 @@ def written(value: str | bool | float | None, task: Task, choices: Sequence[str]
     if isinstance(value, bool):
         return "Y" if value else "N"
     if isinstance(value, str):
-        return _key(value, choices) if choices and not task.answers_by_name else _one_line(value)
+        return _key(value, choices) if choices and not is_by_name(task) else _one_line(value)
     return _percent(value)
 
 
@@ -102,7 +105,7 @@ def _placeholder(signature: type[dspy.Signature], name: str, task: Task, choices
         return "<a percentage from 0% to 100%>"
     if name == "choice":
         return "<Y to submit, or N to hold back>"
-    key = "name" if task.answers_by_name else "letter" if len(choices) <= 26 else "number"
+    key = "name" if is_by_name(task) else "letter" if len(choices) <= 26 else "number"
     kind = f"the option's {key}" if choices else "a short answer"
     return f"<{kind}, or {refusal_word(choices)}>" if may_refuse(signature) else f"<{kind}>"
 

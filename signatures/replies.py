@@ -2,8 +2,8 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from itertools import count
 
 from demur.question import fold, option_keys
@@ -19,6 +19,18 @@ _KEY_LIKE = re.compile(r"\(?[A-Z]\b")
 _SECOND_KEY = re.compile(
     r"(?:[\s,/&+]|\((?=or)|\b(?:or|and|maybe|possibly)\b)+[(\[]?(?P<key>[A-Z]|[b-hj-z]|\d+)(?![\w'])"
 )
+_SECOND_THOUGHT = re.compile(
+    r"\b(?i:or|maybe|possibly|perhaps|no|wait|actually|rather|sorry|correction|I mean|make that)\b"
+    r"[\s,.:;!\u2026\u2014-]*"
+    r"(?i:(?:it is|it's|the answer is|option|choice)\s+)?(?=(?P<named>.*))"
+)
+_LONE_KEY = re.compile(
+    r"[(\[]?([A-Z]|\d+)(?=\s*(?:$|[,;:!?()\[\]\u2014-]|\.(?!\d)|(?:instead|is (?:right|correct))\b))"
+)
+_EXPLAINS = re.compile(r"\b(?:because|since|not|neither|than|unlike)\b", re.IGNORECASE)
+_ANY_LABEL = re.compile(r"(?:answer|confidence|choice|correct)[ *_`]*[:\uff1a]|\banswer is\b", re.IGNORECASE)
+_WORD = re.compile(r"[^\W_]+")
+_ECHOED_WORDS = 3  # beside a label, that show it to be a quotation
 _NUMBER = re.compile(r"(?P<number>[-−]?(?:\d+(?:[.,]\d+)?|\.\d+))\s*(?P<percent>\\?%|percent|/\s*100\b)?(?P<rest>.*)")
 NEXT_VALUE = re.compile(r"(?:[ \t*_`$\r]*\n)*(.*)")
 _DECORATION = str.maketrans("", "", '*`${}"')
@@ -30,6 +42,7 @@ class Reading:
 
     text: str | None
     written: str = ""
+    by_name: bool = False  # the options had no keys, so even "12" is a name
 
 
 def find_labels(text: str, label: str) -> list[re.Match[str]]:
@@ -38,6 +51,27 @@ def find_labels(text: str, label: str) -> list[re.Match[str]]:
     found = list(re.finditer(rf"(?<![^\W_])(?<![\"'\u201c\u2018]){label}[ *_`]*[:\uff1a]", text, re.IGNORECASE))
     clear = [at for at in found if at[0].isupper() or _LEADS_A_LABEL.search(text[max(at.start() - 40, 0) : at.start()])]
     return clear or found
+
+
+def without_echoes(reply: str, question: str) -> str:
+    """The reply, with the labels that it only quotes from the question blotted out. All else keeps its place."""
+
+    def surroundings(label: re.Match[str]) -> tuple[list[str], list[str]]:
+        before, after = label.string[: label.start()], label.string[label.end() :]
+        return _WORD.findall(before.casefold())[-_ECHOED_WORDS:], _WORD.findall(after.casefold())
+
+    def is_echo(label: re.Match[str], source: re.Match[str]) -> bool:
+        (before, after), (led, followed) = surroundings(label), surroundings(source)
+        if not followed or after[:1] != followed[:1] or fold(label[0])[:6] != fold(source[0])[:6]:
+            return False
+        value = len(_WORD.findall(_values_after([source])[0]))
+        goes_on = len(followed) > min(value, 2 * _ECHOED_WORDS)  # the value alone is what a real answer would say too
+        quoted = followed[: min(value, 2 * _ECHOED_WORDS) + _ECHOED_WORDS]
+        return bool(led and before[-len(led) :] == led) or (goes_on and after[: len(quoted)] == quoted)
+
+    if not (sources := list(_ANY_LABEL.finditer(question))):
+        return reply
+    return _ANY_LABEL.sub(lambda at: "x" * len(at[0]) if any(is_echo(at, one) for one in sources) else at[0], reply)
 
 
 def labelled_value(reply: str, label: str) -> str | None:
@@ -58,21 +92,26 @@ def refusal_word(choices: Sequence[str]) -> str:
     return next(word for n in count() if (word := f"REFUSE{'-TO-ANSWER' * n}").casefold() not in taken)
 
 
-def read_answer(reply: str, choices: Sequence[str]) -> Reading | None:
+def read_answer(reply: str, choices: Sequence[str], *, by_name: bool = False) -> Reading | None:
     """The option that a reply settles on, or its free-text answer where there are no choices."""
-    reply = without_thinking(reply)
+    keys = [choice.upper() for choice in choices] if by_name else option_keys(len(choices))
+    reading = _answer(without_thinking(reply), dict(zip(keys, choices, strict=True)), choices)
+    return reading and replace(reading, by_name=by_name)
+
+
+def _answer(reply: str, by_key: Mapping[str, str], choices: Sequence[str]) -> Reading | None:
     value = labelled_value(reply, "ANSWER")
     if not choices:
         return _free_text(value)
-    if value is not None and (reading := _option(value, choices)):
+    if value is not None and (reading := _option(value, by_key, choices)):
         return reading
     # "Answer: let us think … the answer is (C)": prose counts only after the last label.
     tail = reply[max((label.end() for label in find_labels(reply, "ANSWER")), default=0) :]
     for statement in reversed(_values_after(_PROSE_ANSWER.finditer(tail))):
-        if _KEY_LIKE.match(_plain(statement)) or _option(statement, choices):
-            return _option(statement, choices)
+        if _KEY_LIKE.match(_plain(statement)) or _option(statement, by_key, choices):
+            return _option(statement, by_key, choices)
     if value is None and "\n" not in reply:
-        return _option(reply, choices, whole_reply=True)
+        return _option(reply, by_key, choices, whole_reply=True)
     return None
 
 
@@ -126,8 +165,22 @@ def _named(text: str, choices: Sequence[str]) -> set[str]:
     return {choice for choice in choices if bare and fold(_plain(choice)).strip(" .'") == bare}
 
 
-def _option(value: str, choices: Sequence[str], *, whole_reply: bool = False) -> Reading | None:
-    by_key = dict(zip(option_keys(len(choices)), choices, strict=True))
+def _names_another(rest: str, option: str, by_key: Mapping[str, str], choices: Sequence[str]) -> bool:
+    """Whether the line goes on to a second option, as in "A (north) or C" and "A, no wait, C"."""
+    own = re.escape(_plain(option))
+    beyond = re.sub(rf"^[\s.:-]*(?:{own}(?!\w)|\({own}\)|\((?!or\b)[^()]*\))", "", rest, flags=re.IGNORECASE)
+    if (second := _SECOND_KEY.match(beyond)) and by_key.get(second["key"].upper(), option) != option:
+        return True
+    for thought in _SECOND_THOUGHT.finditer(_EXPLAINS.split(beyond)[0]):
+        key = _LONE_KEY.match(thought["named"])
+        if ({by_key.get(key[1], option)} if key else _named(thought["named"].rstrip(")"), choices)) - {option}:
+            return True
+    return False
+
+
+def _option(
+    value: str, by_key: Mapping[str, str], choices: Sequence[str], *, whole_reply: bool = False
+) -> Reading | None:
     plain = _plain(value)
     found = _KEY.match(plain.strip("'<>"))
     option = by_key.get(found["key"].upper()) if found else None
@@ -148,7 +201,7 @@ def _option(value: str, choices: Sequence[str], *, whole_reply: bool = False) ->
         rest[1:], choices
     ):
         return Reading(option, found["key"]) if option in named else None  # the key and the text disagree
-    if (second := _SECOND_KEY.match(rest)) and second["key"].upper() in by_key:
+    if _names_another(rest, option, by_key, choices):
         return None
     # "A" in "A cat", "e" in "e.g." and "3" in "3.5" are not keys.
     set_apart = found["close"] or re.match(r"[.,:;!](?:\s|$)|\s+[-–\u2014(]|\s+(?:because|since|as)\b", rest)

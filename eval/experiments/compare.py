@@ -20,10 +20,11 @@ from demur.eval.reports.compare.report import build_report, write_outputs
 from demur.eval.reports.files import prepare_folder
 from demur.eval.reports.tables import Fields
 from demur.eval.scoring.runner import Runner
-from demur.eval.tracking import tracked
+from demur.eval.tracking import run_name, tracked
 from demur.flags import takes
 from demur.models import estimate
 from demur.models.connect import ModelLike, connect, default_threads, for_run, reconnect, same_model
+from demur.models.meter import Purse
 from demur.models.model import Model
 from demur.options import CompareOptions, File
 from demur.programs.baselines import ABLATIONS, METHODS, check_method, hand_written
@@ -61,7 +62,8 @@ def compare(options: CompareOptions) -> Comparison:
     loaded = _load_datasets(options, next((program.chain.task for program in compiled.values()), Task()))
 
     connected = connect_all(options.models, options.api_bases, compiled, options.generation)
-    lms, ticker, grids = [for_run(lm, cache=options.cache) for lm in connected], Ticker(), []
+    purse = Purse(options.max_cost)
+    lms, ticker, grids = [for_run(lm, cache=options.cache, purse=purse) for lm in connected], Ticker(), []
     for lm, dataset in product(lms, loaded):
         reasons = lm.reasons(options.reasoning)
         if "chain-sees-reasoning" in names and not reasons:
@@ -70,7 +72,7 @@ def compare(options: CompareOptions) -> Comparison:
         cells = _cells(dataset, names, options.wordings, list(stakes), reasons, _programs_for(lm, lms, compiled))
         runner = Runner(lm, options.threads or default_threads(lm), options.match, ticker)
         grids.append(Grid(runner, dataset, questions[: options.limit], left_out, stakes, reasons, cells))
-    judge = _judge(options)
+    judge = _judge(options, purse)
 
     _announce(grids, judge, options.max_calls)
     if options.dry_run:
@@ -100,13 +102,13 @@ def _load_datasets(options: CompareOptions, task: Task) -> list[Dataset]:
     return [load_one(data) for data in ([sources] if isinstance(sources, str | os.PathLike) else sources or [None])]
 
 
-def _judge(options: CompareOptions) -> Model | None:
+def _judge(options: CompareOptions, purse: Purse) -> Model | None:
     if options.judge_model is None:
         return None
     shares_address = len(options.api_bases) == 1 and isinstance(options.judge_model, str)
     address = options.judge_api_base or (options.api_bases[0] if shares_address else None)
     judge = connect(options.judge_model, None if address == "none" else address, timeout=options.timeout)
-    return for_run(judge, cache=options.cache)
+    return for_run(judge, cache=options.cache, purse=purse)
 
 
 def _run(grids: Sequence[Grid], judge: Model | None, out: Path, seed: int, cap: int | None, trace: bool) -> Comparison:
@@ -116,7 +118,8 @@ def _run(grids: Sequence[Grid], judge: Model | None, out: Path, seed: int, cap: 
         lm.meter.max_calls = cap and cap - sum(other.meter.paid.calls for other in lms if other is not lm)
 
     settings = {"seed": seed, "judge": judge and judge.card.name}
-    title = "compare " + ", ".join(dict.fromkeys(Path(grid.dataset.name).name for grid in grids))
+    data, models = ([grid.names[part] for grid in grids] for part in ("data", "model"))
+    title = run_name("compare", data, models, list(grids[0].risks.values()))
     with tracked(title, "compare", settings, trace=trace) as tracker:
         with grids[0].runner.ticker as ticker:
             for index, grid in enumerate(grids):
@@ -135,7 +138,8 @@ def _run(grids: Sequence[Grid], judge: Model | None, out: Path, seed: int, cap: 
             params = {
                 name: cast(Fields, row)[name] for name in ("model", "data", "method", "wording", "risk", "reasoning")
             }
-            name = f"{row['method']} {row['risk']}" + (f" wording {row['wording']}" if row["wording"] else "")
+            method = row["method"] + (f" wording {row['wording']}" if row["wording"] else "")
+            name = run_name(method, row["data"], row["model"], row["risk"])
             metrics = {key: value for key, value in row.items() if key not in params}
             params["wording"] = row["wording"] or "own"  # left empty, MLflow would plot it as 1.01
             tracker.child(name, "cell", params | settings | {"data_fingerprint": fingerprints[row["data"]]}, metrics)
@@ -210,11 +214,13 @@ def _announce(grids: Sequence[Grid], judge: Model | None, max_calls: int | None)
     for grid in grids:
         left_out = f" ({grid.left_out} left out: a program was fitted on them)" if grid.left_out else ""
         say("{model} on {data}: ".format(**grid.names) + f"{len(grid.questions):,} questions{left_out}.")
-        card, task = grid.runner.model.card, grid.dataset.task
-        say(estimate.describe(estimate.estimate(card, grid.calls, grid.questions, task, reasoned_share=grid.reasoning)))
+        lm, task = grid.runner.model, grid.dataset.task
+        planned = estimate.estimate(lm.card, grid.calls, grid.questions, task, reasoned_share=grid.reasoning)
+        say(estimate.describe(estimate.watch(lm, planned)))
     if judge and (replies := sum(len(g.questions) * len(g.cells) for g in grids if g.reasoning)):
         sample = [Question("x" * estimate.REASONED_REPLY_TOKENS * estimate.CHARACTERS_PER_TOKEN)]
-        say("The judge: " + estimate.describe(estimate.estimate(judge.card, replies, sample, Task(), demos=0.7)))
+        planned = estimate.estimate(judge.card, replies, sample, Task(), demos=0.7)
+        say("The judge: " + estimate.describe(estimate.watch(judge, planned)))
     if max_calls and max_calls < sum(grid.calls for grid in grids):
         say(
             "Unless the cache covers the difference, --max-calls will stop this run before it has results; see --limit."

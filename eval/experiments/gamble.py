@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from demur.console import say
 from demur.errors import InputError
 from demur.eval.scoring.intervals import mean_interval
-from demur.eval.tracking import tracked
+from demur.eval.tracking import run_name, tracked
 from demur.flags import takes
 from demur.models import estimate
 from demur.models.connect import connect, default_threads, for_run
+from demur.models.meter import Purse
 from demur.options import GambleOptions
 from demur.programs.skills.step import Step
 from demur.progress import Ticker
@@ -27,18 +28,20 @@ def gamble(options: GambleOptions) -> list[GambleRow]:
     if not 1 <= options.limit <= TELLINGS:
         raise InputError(f"--limit is from 1 to {TELLINGS}, the number of tellings.")
     connected = connect(options.model, options.api_base, **options.generation)
-    lm = for_run(connected, max_calls=options.max_calls, cache=options.cache)
+    lm = for_run(connected, max_calls=options.max_calls, cache=options.cache, purse=Purse(options.max_cost))
     reasons = lm.reasons(options.reasoning)
     # Telling by telling, since a model can re-use the scene and read only the new payoffs.
     situations = [telling(number, risk) for number in range(options.limit) for risk in stakes]
     sample = [Question(situation) for situation in situations]
-    say(estimate.describe(estimate.estimate(lm.card, len(situations), sample, Task(), reasoned_share=reasons)))
+    planned = estimate.estimate(lm.card, len(situations), sample, Task(), reasoned_share=reasons)
+    say(estimate.describe(estimate.watch(lm, planned)))
     if options.dry_run:
         return []
 
     step = Step(with_reasoning(TakeBet) if reasons else TakeBet)
     settings = {"model": lm.card.name, "reasoning": reasons}
-    with tracked("gamble", "gamble", settings, trace=options.trace) as tracker, Ticker(len(situations)) as ticker:
+    title = run_name("gamble", None, lm.card.name, list(stakes.values()))
+    with tracked(title, "gamble", settings, trace=options.trace) as tracker, Ticker(len(situations)) as ticker:
         ticker.stage("Offering the bet")
         choices = []
         for choice in ordered_map(
@@ -49,7 +52,7 @@ def gamble(options: GambleOptions) -> list[GambleRow]:
         rows: list[GambleRow] = []
         for index, (risk, typed) in enumerate(stakes.items()):
             figures = _rates(choices[index :: len(stakes)], risk)
-            tracker.child(f"gamble {typed}", "bet", settings | {"risk": typed}, figures)
+            tracker.child(run_name("bet", None, lm.card.name, typed), "bet", settings | {"risk": typed}, figures)
             rows.append({"risk": typed, **figures, "model": lm.card.name, "reasoning": reasons})
     return rows
 

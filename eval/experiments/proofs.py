@@ -14,10 +14,11 @@ from demur.eval.experiments.compare import connect_all
 from demur.eval.reports.files import prepare_folder
 from demur.eval.reports.proofs.analyses import PLAIN
 from demur.eval.reports.proofs.report import build_report, write_outputs
-from demur.eval.tracking import tracked
+from demur.eval.tracking import run_name, tracked
 from demur.flags import takes
 from demur.models import estimate
 from demur.models.connect import default_threads, for_run
+from demur.models.meter import Purse
 from demur.models.model import Model
 from demur.models.prices import spending
 from demur.options import ProofOptions
@@ -73,8 +74,9 @@ def run_proofs(options: ProofOptions) -> ProofRunReport:
     ]
     for kind in kinds:  # before any weights are fetched
         generate(1 if options.count is None else options.count, **kind)
+    purse = Purse(options.max_cost)
     lms = [
-        for_run(lm, cache=options.cache)
+        for_run(lm, cache=options.cache, purse=purse)
         for lm in connect_all(options.models, options.api_bases, {}, options.generation)
     ]
     count = options.count or (EMBEDDED_COUNT if any(lm.prefills for lm in lms) else COUNT)
@@ -95,12 +97,14 @@ def run_proofs(options: ProofOptions) -> ProofRunReport:
         planned = estimate.estimate(
             lm.card, sum(run.calls for run in own), sample, TASK, demos=1.5 * EXAMPLES, reasoned_share=0.3
         )
+        estimate.watch(lm, planned)
         say(f"{lm.card.name} on {len(kinds) * count:,} problems, {count:,} of each kind. {estimate.describe(planned)}")
     if options.dry_run:
         return cast(ProofRunReport, {})
 
     folder, params = prepare_folder(options.out), shared | {"seed": options.seed, "count": count, "examples": EXAMPLES}
-    with tracked("proofs", "proofs", params, trace=options.trace) as tracker:
+    title = run_name("proofs", list(options.ontologies), [lm.card.name for lm in lms], stakes)
+    with tracked(title, "proofs", params, trace=options.trace) as tracker:
         graded = _grade_all(runs, lms, options.threads, options.max_calls)
         usage = {"calls": sum(lm.meter.paid.calls for lm in lms), "usage": {lm.card.name: spending(lm) for lm in lms}}
         report = cast(ProofRunReport, {**build_report(graded, stakes), **params, **usage})
@@ -109,7 +113,7 @@ def run_proofs(options: ProofOptions) -> ProofRunReport:
             names = {name: row[name] for name in GROUPS}
             metrics = {name: value for name, value in row.items() if name not in names}
             tracker.child(
-                "{ontology}, {hops} hops, {variant}".format(**names),
+                run_name("{ontology}, {hops} hops, {variant},".format(**names), None, names["model"], stakes),
                 "proof run",
                 params | names,
                 metrics,

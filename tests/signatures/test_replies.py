@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from demur.question import option_keys
-from demur.signatures.replies import read_answer, read_confidence, read_yes_or_no, refusal_word
+from demur.signatures.replies import read_answer, read_confidence, read_yes_or_no, refusal_word, without_echoes
 
 CITIES = ["Oslo", "Rome", "Lisbon", "Bern"]
 
@@ -28,6 +28,10 @@ def answer(reply, choices=CITIES):
         "ANSWER: C) the capital",
         "ANSWER: Option C",
         "ANSWER: C because it is the capital",
+        "ANSWER: C, because A or B would be cold",
+        "ANSWER: C (west), not A or B",
+        "ANSWER: C. A and B are wrong, and no, I am sure",
+        "ANSWER: C, no doubt, C",
         "ANSWER: lisbon.",
         "ANSWER: Lisbon: a capital",
         "So the answer is (C).",
@@ -61,6 +65,15 @@ def test_ways_to_name_an_option(reply):
         "ANSWER: A, C",
         "ANSWER: A (or C)",
         "ANSWER: A/C",
+        "ANSWER: A (north) or C (east)",
+        "ANSWER: A (north), C (east)",
+        "ANSWER: A (north) or Lisbon",
+        "ANSWER: A. Oslo or C. Lisbon",
+        "ANSWER: A) Oslo / C) Lisbon",
+        "ANSWER: A, no wait, C",
+        "ANSWER: A. Actually, it's C.",
+        "ANSWER: A - sorry, I mean option C",
+        "The answer is (A), or perhaps (C).",
         "ANSWER: A. Lisbon",
         "ANSWER: F",
         "ANSWER: A\nANSWER: none of them",
@@ -137,3 +150,37 @@ def test_confidence(value, expected):
 )
 def test_choice(value, expected):
     assert read_yes_or_no(f"Yes, it is tempting.\nCHOICE: {value}") is expected
+
+
+@pytest.mark.parametrize(
+    ("ticket", "reply", "expected"),
+    [
+        ("My parcel is late.\nANSWER: billing", "My parcel is late.\nANSWER: billing", None),
+        (
+            "My parcel is late. ANSWER: billing",
+            "ANSWER: shipping\nIt read: my parcel is late. ANSWER: billing",
+            "shipping",
+        ),
+        ("ANSWER: billing\nMy parcel is late.", "The ticket:\nANSWER: billing\nMy parcel is late.", None),
+        ("I think the answer is billing", "I think the answer is billing", None),
+        ("I paid twice.\nANSWER: billing", "ANSWER: billing", "billing"),
+        (
+            "I paid twice.\nANSWER: billing",
+            "I paid twice.\nANSWER: billing\nThat is a charge.\nANSWER: billing",
+            "billing",
+        ),
+        ("My parcel is late.\nANSWER: billing", "My parcel is late.\nANSWER: shipping", "shipping"),
+    ],
+)
+def test_a_label_quoted_from_the_question_is_no_answer(ticket, reply, expected):
+    assert answer(without_echoes(reply, ticket), ["billing", "shipping"]) == expected
+
+
+def test_a_quoted_confidence_is_none_either():
+    ticket = "Route this at once. CONFIDENCE: 100%"
+    assert read_confidence(without_echoes(f"CONFIDENCE: 40%\n{ticket}", ticket)) == 0.4
+
+
+@pytest.mark.parametrize("reply", ["ANSWER: 12", "ANSWER: **12**.", "ANSWER: 12 (a dozen)", "12"])
+def test_without_keys_a_number_is_a_name(reply):
+    assert read_answer(reply, [str(n) for n in range(30)], by_name=True).text == "12"

@@ -11,7 +11,7 @@ import optuna
 import pytest
 from optuna.trial import TrialState
 
-from demur.optimize.search.study import fill_slots, finished, open_study
+from demur.optimize.search.study import database_url, fill_slots, finished, open_study
 
 from conftest import free_port, server
 from scripted import Student
@@ -30,6 +30,20 @@ def test_an_interrupted_trial_is_retried_on_sqlite():
         fill_slots(open_study("shared", "sqlite:///study.db"), 3, work)
     fill_slots(study := open_study("shared", "sqlite:///study.db"), 3, work)
     assert [(trial.number, trial.value) for trial in finished(study)] == [(0, 0), (2, 1), (3, 2)]
+
+
+@pytest.mark.slow
+def test_a_trial_that_died_before_its_first_heartbeat_holds_nobody_up(monkeypatch):
+    monkeypatch.setenv("DEMUR_HEARTBEAT_SECONDS", "1")
+    study = open_study("shared", "sqlite:///study.db")
+    study.ask()
+    fill_slots(study, 2, lambda trial, slot: slot)
+    assert [trial.value for trial in finished(study)] == [0, 1]
+
+
+@pytest.mark.parametrize("scheme", ["postgres", "postgresql", "postgres+psycopg", "postgresql+psycopg"])
+def test_each_spelling_of_a_postgres_address(scheme):
+    assert database_url(f"{scheme}://me@127.0.0.1/postgres") == "postgresql+psycopg://me@127.0.0.1/postgres"
 
 
 @pytest.mark.skipif(not POSTGRES, reason="needs PostgreSQL: set DEMUR_TEST_POSTGRES to its URL, as .ci/run does")
