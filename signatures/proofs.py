@@ -1,6 +1,6 @@
 """The call that asks for a proof. `proofs run` and a compiled program word it alike."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import dspy
@@ -22,7 +22,7 @@ class WholeReply(LabelledLines):
     """Leaves the reading to the proof checker, which also grades a proof that has no verdict."""
 
     def _ask(
-        self, lm: dspy.BaseLM, request: Request, signature: Signature, names: Sequence[str], choices: Sequence[str]
+        self, lm: dspy.BaseLM, request: Request, signature: Signature, names: Sequence[str], inputs: Mapping[str, Any]
     ) -> dict[str, Any]:
         response = lm(request)
         is_cut_off = response.finish_reason == "length"

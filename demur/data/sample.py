@@ -33,8 +33,8 @@ def without_ids(layout: InformedLayout, sample: Sequence[Record]) -> InformedLay
     texts = _texts(sample)
     worded = [name for name, cells in texts.items() if any(len(cell.split()) > 1 for cell in cells)]
     ids = tuple(name for name in texts if simplified(name) in QUESTION_NAMES and all(map(_ID.fullmatch, texts[name])))
-    # Where a table has no words at all, its `question` is one, such as a number to factorise.
-    informed = replace(layout, ids=tuple(name for name in ids if worded or simplified(name) != "question"))
+    # Where a table has no words at all, its `question` or `text` is one, such as a number to factorise.
+    informed = replace(layout, ids=tuple(name for name in ids if worded or simplified(name) in ("ticket", "message")))
     if informed.ids and not informed.questions_among(tuple(sample[0].cells)):
         likely = max(worded, key=lambda name: _length(texts[name]), default="NAME")
         raise InputError(

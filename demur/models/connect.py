@@ -33,6 +33,11 @@ EMBEDDED = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 TIMEOUT_SECONDS = 120.0
 THINKING_TIMEOUT_SECONDS = 900.0
 _SHARED_KEYS = {"any": ("DEMUR_API_KEY", "OPENAI_API_KEY"), "demur": ("DEMUR_API_KEY",), "none": ()}
+
+
+def generation_defaults(name: str) -> tuple[float | None, int]:
+    """Temperature and output tokens, going by the name alone."""
+    return defaults_for(name, hosted=False)[:2]
 _CONVERTIBLE = re.compile(r"HuggingFaceTB/SmolLM2-(?:135M|360M|1\.7B)-Instruct")
 _SERVER_PREFIX = re.compile(r"^(?:openai|hosted_vllm|ollama|ollama_chat)/")
 

@@ -63,7 +63,6 @@ class _Outdated(Exception):
 
 
 class Model(dspy.BaseLM):
-    top_tokens: int | None = None  # if set, every call asks for token probabilities, with this many alternatives
     is_probing = False  # whether it is still to be found out if there are token probabilities
     listed_defaults: Defaults | None = None  # where DSPy's list of models changed them
     remake: Callable[[], "Model"] | None = None  # for a model that was named: holds no key, and connects again
@@ -175,7 +174,7 @@ class Model(dspy.BaseLM):
 
     def __copy__(self) -> Self:
         model = object.__new__(type(self))
-        vars(model).update(vars(self))
+        model.__dict__.update(vars(self))
         return model
 
     def __getstate__(self) -> dict[str, Any]:
@@ -184,7 +183,7 @@ class Model(dspy.BaseLM):
         return vars(self) | connection | {"kwargs": without_secrets(self.kwargs), "run": None, "history": []}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
+        self.__dict__.update(state)
         if not self.remake:
             self._lm = unpacked(state["_lm"])
             return
@@ -197,7 +196,7 @@ class Model(dspy.BaseLM):
     def _as_sent(self, request: Request) -> Request:
         """The same object, if nothing in it has to change."""
         # Locally they cost nothing, and asking every time lets all methods share their answers.
-        top, card = TOP_TOKENS if self.prefills else self.top_tokens, self.card
+        top, card = TOP_TOKENS if self.prefills else None, self.card
         config = request.config if top in (None, request.config.logprobs) else replace(request.config, logprobs=top)
         config = allowed(config, card.rejects, card.most_top_tokens)
         return request if config == request.config else replace(request, config=config)

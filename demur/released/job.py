@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
+from typing import Any
 
 import dspy
 
@@ -60,6 +61,12 @@ class Job:
     @property
     def study_name(self) -> str:
         return self._plan.study_name
+
+    def __getattr__(self, name: str) -> Any:
+        """Functions that took a job now take a plan."""
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return getattr(self._plan, name)
 
     def find_program(self, tracker: Tracker) -> Found:
         return steps.find_program(self._plan, tracker)

@@ -35,8 +35,9 @@ class Result:
     spend: Spend = field(default_factory=Spend)
     signals: Mapping[str, float] = field(default_factory=lambda: _NO_SIGNALS, hash=False)
     token_probabilities: Mapping[str, float] = field(default_factory=lambda: _NO_SIGNALS, hash=False)
-    model: str | None = None  # the stage that settled it, where a method has several
+    model: str | None = field(default=None, compare=False)  # the stage that settled it, where a method has several
     failed_stages: tuple[str, ...] = ()
+    similarity: float | None = None  # to a memory's nearest row
 
     @property
     def action(self) -> str:
@@ -54,7 +55,8 @@ class Result:
         details = (decision.confidence, decision.reason, decision.error, decision.get("reasoning"))
         signals, tokens = (decision.get(name) or _NO_SIGNALS for name in ("signals", "token_probabilities"))
         stages = decision.get("model"), tuple(decision.get("failures", ()))
-        return cls(question, outcome, guess, right, *details, spend, signals, tokens, *stages)
+        similarity = nearest[0]["similarity"] if (nearest := decision.get("nearest")) else None
+        return cls(question, outcome, guess, right, *details, spend, signals, tokens, *stages, similarity)
 
 
 def outcome_of(decision: dspy.Prediction, guess_is_right: bool) -> Outcome:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import dspy
 import pytest
+from dspy.lm15 import Config, Message, Request
 
 import demur
 from demur import InputError, Risk
@@ -122,9 +123,10 @@ def test_a_rejected_setting_is_dropped_once_for_all_threads_and_copies(serve):
 )
 def test_no_more_alternatives_are_asked_for_than_a_server_lists(serve, fault, most):
     endpoint = serve(lambda call: fault if endpoint.last[2].get("top_logprobs", 0) > (most or 0) else "Hi")
-    model = connect("azure-like", endpoint.url).copy(top_tokens=10)
-    for one in (lambda: model, lambda: model, lambda: reconnect(model.card, None, endpoint.url).copy(top_tokens=10)):
-        assert one()("Hello") == ["Hi"]
+    model = connect("azure-like", endpoint.url)
+    for one in (lambda: model, lambda: model, lambda: reconnect(model.card, None, endpoint.url)):
+        asked = Request(model="azure-like", messages=(Message.user("Hello"),), config=Config(logprobs=10))
+        assert one()(asked).text == "Hi"
     assert sent(endpoint, "top_logprobs") == [10, most, most, most]
 
 
