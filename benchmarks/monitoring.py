@@ -53,7 +53,9 @@ class World:
 
     def rows(self, count: int, rng: np.random.Generator, new: float = 0) -> np.ndarray:
         usual = rng.choice(np.flatnonzero(~self.is_new), count)
-        return np.where(rng.random(count) < new, rng.choice(np.flatnonzero(self.is_new), count), usual) if new else usual
+        return (
+            np.where(rng.random(count) < new, rng.choice(np.flatnonzero(self.is_new), count), usual) if new else usual
+        )
 
 
 def read(path: Path) -> list[dict[str, str]]:
@@ -128,7 +130,10 @@ def run(world: World, rng: np.random.Generator) -> dict[str, float]:
     found["tripled"] = any(is_broken(traffic, draws, shipped) for draws in looks)
 
     payoff, rate = measure.payoff(traffic, stages[-1]), measure.error_rate(traffic, stages[-1])
-    found["payoff covered"], found["errors covered"] = payoff.low <= truth <= payoff.high, rate.low <= errors <= rate.high
+    found["payoff covered"], found["errors covered"] = (
+        payoff.low <= truth <= payoff.high,
+        rate.low <= errors <= rate.high,
+    )
     moved = measure.payoff(traffic, next(labelled(traffic, worse, rng, [LABELS])))
     found["covered, when tripled"] = moved.low <= earned(traffic, worse).mean() <= moved.high
     low, high = mean_interval(rng.choice(earned(traffic, right), LABELS, replace=False), *shipped.risk.extremes)

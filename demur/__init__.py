@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from demur.eval.experiments.gamble import gamble
     from demur.eval.experiments.proofs import run_proofs
     from demur.eval.scoring.metric import metric
+    from demur.monitoring.check import check
+    from demur.monitoring.label import label
     from demur.optimize.calibrate import calibrate
     from demur.optimize.compile import compile
     from demur.optimize.module.optimizer import RiskOptimizer
@@ -35,10 +37,12 @@ __all__ = [
     "RiskOptimizer",
     "Task",
     "calibrate",
+    "check",
     "compare",
     "compile",
     "export",
     "gamble",
+    "label",
     "load",
     "load_policy",
     "metric",
@@ -52,10 +56,12 @@ _HOMES = {
     "Policy": "programs.policy",
     "RiskOptimizer": "optimize.module.optimizer",
     "calibrate": "optimize.calibrate",
+    "check": "monitoring.check",
     "compare": "eval.experiments.compare",
     "compile": "optimize.compile",
     "export": "serving.export",
     "gamble": "eval.experiments.gamble",
+    "label": "monitoring.label",
     "load": "programs.program",
     "load_policy": "programs.policy",
     "metric": "eval.scoring.metric",

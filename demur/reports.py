@@ -147,6 +147,8 @@ class PlanReport(Settings):
     split: SplitSizes
     left_out: int
     frequent: NotRequired[Frequent]
+    weighted: NotRequired[bool]  # whether `label` drew the rows, so that the splits repeat some
+    new_labels: NotRequired[list[str]]  # that a refit has learnt
     estimate: Estimate
 
 
@@ -250,6 +252,7 @@ class Example(TypedDict):
 
 class CompileReport(RunFields, Verdict):
     format: int
+    program_checksum: NotRequired[str]
     calls: int
     usage: Usage
     methods: dict[str, Score]

@@ -22,6 +22,7 @@ from demur.optimize.cascade.from_log import calibrate_models
 from demur.programs.calibrator import CurveCalibrator
 from demur.programs.caps import Caps
 from demur.programs.policy import Policy
+from demur.programs.reference import Reference, Spread
 from demur.risk import Risk, RiskLike
 
 FOLDS = 10
@@ -85,7 +86,8 @@ def calibrate_log(log: Log, risk: RiskLike, max_error: float | None, max_refusal
         tested, rows = 1 - planned / len(raw) or 1, (raw[planned:], right[planned:])
         report["caps"] = describe_caps(caps, *rows, planned, "labels in all", tested, repeats)
         report["notes"] = report["caps"].pop("notes") + _tie_note(caps, curve, stakes, raw) + report["notes"]
-    policy = Policy(curve, stakes, caps, log.scale)
+    usual = Spread.of(probabilities(curve, raw), repeats.independent / len(raw) if repeats else 1)
+    policy = Policy(curve, stakes, caps, log.scale, reference=Reference(usual))
     return replace(policy, report={**report, "auroc": auroc, "warnings": doubts})
 
 

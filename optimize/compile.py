@@ -19,6 +19,7 @@ from demur.optimize.cascade.choice import choose_models, score_rivals
 from demur.optimize.plan import announce, make_plan
 from demur.optimize.publish import program_of, publish, run_fields, with_every_model
 from demur.optimize.steps import apply_caps, find_program, score_on_test
+from demur.optimize.usual import reference_of
 from demur.options import CompileOptions
 from demur.programs.program import Program
 from demur.reports import CompileReport
@@ -63,7 +64,9 @@ def compile(options: CompileOptions) -> Compiled:
             found, caps = apply_caps(lead, found)
             results = score_on_test(lead, found)
             cascade = score_rivals(choice, results.get("uncapped", results["compiled"])) if choice else None
+            reference = reference_of(lead, found)
         program = program_of(lead, found, plan.runners)
+        program.reference = reference
         report = held_out_report(run_fields(announced, found, caps), results, program, plan.risk, lead.runner.model)
         program.report = report = with_every_model(report, plan, lead, cascade)
         publish(plan, program, report, results, tracker)

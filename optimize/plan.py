@@ -3,7 +3,6 @@
 import hashlib
 import inspect
 import math
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -14,6 +13,7 @@ import dspy
 from demur.console import say
 from demur.data.columns import InformedLayout, Layout
 from demur.data.dataset import Dataset, load_dataset
+from demur.data.drawn import in_proportion, only_drawn, with_undrawn
 from demur.data.payoffs import by_label
 from demur.data.split import Split, split
 from demur.errors import InputError, SetupError
@@ -24,13 +24,13 @@ from demur.models.embedder import Embedder, connect_embedder
 from demur.models.foreign import ForeignCalls
 from demur.models.meter import Purse, Spend
 from demur.models.model import NO_MODEL, Model
-from demur.models.several import as_list
 from demur.optimize.calibration.caps import checked_caps, fewest_answers, rows_for_refusals
 from demur.optimize.cascade.costs import Costs
 from demur.optimize.memory.learn import Learnt
 from demur.optimize.memory.ridge import MOST_HELD_OUT
 from demur.optimize.module.rows import module_data
 from demur.optimize.presets import LONGEST_WITH_SIGNALS, MOST_TESTED_BY_MEMORY, Budget, preset_for
+from demur.optimize.previous import AsBefore, as_before, carried_on, following, reopened, stage_for, to_refit
 from demur.optimize.reach import reach_models
 from demur.optimize.refit import unseen_by
 from demur.optimize.search.candidates import sort_signals
@@ -39,18 +39,16 @@ from demur.optimize.search.dspy_optimizers import OPTIMIZERS
 from demur.options import DEFAULT_OPTIMIZER, CompileOptions
 from demur.own_code import made
 from demur.payoffs import LabelRisk
-from demur.programs.caps import Caps
 from demur.programs.cascade import Cascade
 from demur.programs.chain import Chain
-from demur.programs.program import Program, ReplacedSkillWarning, load
+from demur.programs.program import Program
 from demur.programs.signals.registry import specialists
-from demur.programs.skills.expected_value import ExactExpectedValue
 from demur.programs.skills.memory import memory_of
 from demur.programs.skills.module import OwnModule, module_of
 from demur.programs.storage import program_file
 from demur.programs.storage.module_record import describe_module
 from demur.progress import Ticker
-from demur.question import MAX_LABELS, Question, Task
+from demur.question import MAX_LABELS, Question
 from demur.reports import Estimate, PlanReport, Settings, SplitSizes
 from demur.risk import Risk
 
@@ -68,13 +66,16 @@ class Plan:
     learnt: Learnt | None = None  # that memory, once one of several models has been tried beside it
     runners: Sequence[Runner] = ()  # one for each model, where they are to be weighed against `costs`
     costs: Costs | None = None
+    before: AsBefore | None = None  # the program that is being refitted, to score beside the new one
+    new_labels: Sequence[str] = ()  # that it did not have
 
     def on(self, runner: Runner) -> "Plan":
         """The same job for one of the models."""
         card, costs = runner.model.card, self.costs or Costs()
         a_call = estimate.estimate(card, 1, self.split.validation, self.dataset.task, demos=DEMOS / 2)
         cost = costs.of_calls(card, Spend(1, a_call["tokens"]))
-        return replace(self, runner=runner, runners=(), options=replace(self.options, call_cost=cost))
+        options, previous = replace(self.options, call_cost=cost), self.previous and stage_for(self.previous, card.name)
+        return replace(self, runner=runner, runners=(), options=options, previous=previous)
 
     @property
     def module(self) -> OwnModule | None:
@@ -155,21 +156,14 @@ def make_plan(options: CompileOptions) -> Plan:
     _check(options)
     module, previous = None if options.module is None else made("--module", options.module), None
     if options.from_program:
-        with warnings.catch_warnings(action="ignore", category=ReplacedSkillWarning):  # refitting is the remedy
-            previous = load(options.from_program, signals=own.values(), module=module, **options.parts or {})
-    options = _following(previous, options) if previous else replace(options, risk=Risk.parse(options.risk))
+        previous = reopened(options, module, own.values())
+    options = following(previous, options) if previous else replace(options, risk=Risk.parse(options.risk))
     max_error, max_refusals = checked_caps(options.max_error, options.max_refusals)
     if max_error is not None and "expected_value" in (options.parts or {}):
         raise InputError("--max-error decides by a certified threshold, so it cannot use your expected_value part.")
     options, dataset, validation = _read(options, module, previous)
-    if previous and dataset.task != previous.chain.task:
-        raise InputError("--from needs data of the program's own kind: options, fixed labels or free text.")
-    encoding = (options.layout or Layout()).encoding
-    risk = by_label(Risk.parse(options.risk), dataset.task, options.payoffs, options.refuse_labels, encoding)
-    if previous:
-        previous.chain.risk, previous.chain.task = risk, dataset.task  # which may know its columns
-        if isinstance(risk, LabelRisk) and "expected_value" not in (options.parts or {}):
-            previous.chain.expected_value = ExactExpectedValue()
+    dataset, risk = carried_on(previous, dataset, options) if previous else (dataset, Risk.parse(options.risk))
+    risk = by_label(risk, dataset.task, options.payoffs, options.refuse_labels, (options.layout or Layout()).encoding)
     options = replace(options, risk=risk, signals=[*options.signals, *_specialists_for(dataset, options)])
     embedder = _embedder_for(dataset, options, previous)
 
@@ -180,6 +174,7 @@ def make_plan(options: CompileOptions) -> Plan:
     each = replace(options, max_calls=options.max_calls and options.max_calls // len(models))
     rows, budget = _shared_out(dataset, each, previous, model, len(models), validation, has_memory=bool(embedder))
     has_own_code, weighs_costs = bool(options.parts or own), len(models) > 1 or bool(options.model_cost)
+    weighs_costs |= bool(previous and isinstance(previous.chain, Cascade))
     ticker, purse, runners = Ticker(budget.likely() * len(models)), Purse(options.max_cost), []
     for one in models:
         metered = for_run(one, max_calls=each.max_calls, cache=options.cache, purse=purse)
@@ -193,7 +188,11 @@ def make_plan(options: CompileOptions) -> Plan:
         names = [one.card.name for one in models]
         costs = Costs.parse(options.model_cost, names, options.call_cost, others=has_own_code)
         plan = replace(plan, runners=runners, costs=costs)
-    return replace(plan, previous=previous.chain, fitted_before=previous.fitted_on) if previous else plan
+    if not previous:
+        return plan
+    chain, before = to_refit(previous, dataset.task, risk), as_before(previous, runners, embedder)
+    new_labels = list(dataset.task.labels)[len(previous.chain.task.labels) :]
+    return replace(plan, previous=chain, fitted_before=previous.fitted_on, before=before, new_labels=new_labels)
 
 
 def _read(
@@ -214,6 +213,7 @@ def _read(
         free_text=options.free_text or bool(options.match),
         instructions=options.instructions,
         seed=options.seed,
+        more_labels=bool(previous),
     )
     return options, dataset, None
 
@@ -226,18 +226,14 @@ def _check(options: CompileOptions) -> None:
         raise InputError("--metric, --output and --pass-mark are for a module of your own. Give --module too.")
     if options.module is not None and "answer" in (options.parts or {}):
         raise InputError("--module is the answer skill, so it does not go with an answer part.")
-    if options.from_program and (len(as_list(options.model)) > 1 or options.model_cost):
-        raise InputError("--from refits one model's program. To weigh models and their costs, compile without it.")
     if not is_default and optimizer not in OPTIMIZERS:
         raise InputError(f"--optimizer is one of {', '.join((DEFAULT_OPTIMIZER, *OPTIMIZERS))}, not {optimizer!r}.")
     if not is_default and (has_own_skills or options.storage or options.from_program):
         raise InputError("--storage, --from and your own parts work only with the default optimizer.")
     if not is_default and not options.demos:
         raise InputError(f"--no-demos needs the default optimizer: {optimizer} may copy your text into its prompts.")
-    if options.from_program and (options.instructions or options.labels or not options.demos or options.storage):
-        raise InputError(
-            "--from keeps the program's prompts, so it takes no --instructions, --labels, --no-demos or --storage."
-        )
+    if options.from_program and (options.instructions or not options.demos or options.storage):
+        raise InputError("--from keeps the program's prompts, so it takes no --instructions, --no-demos or --storage.")
     if not 0 <= options.call_cost < math.inf:
         raise InputError(
             f"--call-cost is what one call costs in the units of the payoffs, from 0; got {options.call_cost:g}."
@@ -252,25 +248,6 @@ def _check(options: CompileOptions) -> None:
     names_one = any(isinstance(signal, str) for signal in options.signals)
     if (options.signals and not is_default) or (names_one and options.from_program):
         raise InputError("--signal needs the default optimizer's search, so it does not go with --optimizer or --from.")
-
-
-def _following(previous: Program, options: CompileOptions) -> CompileOptions:
-    """A refit keeps the program's task, and its risk and caps unless given: it must not quietly drop a guarantee."""
-    if isinstance(previous.chain, Cascade):
-        raise InputError("--from cannot refit a cascade. Compile again with its models: earlier calls are cached.")
-    if options.data is None and previous.fitted_on.isdisjoint(map(Task().digest, load_dataset().questions)):
-        raise InputError("--from needs --data, since this program was not made from the starter questions.")
-    task, caps = previous.chain.task, previous.chain.caps or Caps()
-    previous.chain.risk = previous.risk.given(Risk.parse(options.risk or previous.risk))
-    return replace(
-        options,
-        risk=previous.risk,
-        labels=task.labels,
-        free_text=task.free_text,
-        instructions=task.instructions,
-        max_error=caps.max_error if options.max_error is None else options.max_error,
-        max_refusals=caps.max_refusals if options.max_refusals is None else options.max_refusals,
-    )
 
 
 def _specialists_for(dataset: Dataset, options: CompileOptions) -> list[str]:
@@ -336,10 +313,19 @@ def _shared_out(
         most = replace(most, validation=min(most.validation, MOST_HELD_OUT))
     if has_memory and not options.test_rows:
         most = replace(most, test=len(dataset.held_out or ()) or max(most.test, MOST_TESTED_BY_MEMORY))
+    if previous and dataset.weights:  # its prompts stay, and these labels were dear
+        most = replace(most, train=0)
     rows = split(
-        dataset, most, options.seed, to_certify, if_spare=if_spare, for_memory=has_memory, validation_rows=validation
+        only_drawn(dataset),
+        most,
+        options.seed,
+        to_certify,
+        if_spare=if_spare,
+        for_memory=has_memory,
+        validation_rows=validation,
     )
-    rows = unseen_by(rows, previous) if previous else rows
+    rows = with_undrawn(rows, dataset)
+    rows = in_proportion(unseen_by(rows, previous) if previous else rows, dataset.weights)
     # Under a cap on calls, room for long decisions would come out of the rows.
     longest = LONGEST_WITH_SIGNALS if asked_for or (options.auto != "light" and options.max_calls is None) else 3
     frequent = 0 if max_error is None and max_refusals is None else len(rows.frequent)
@@ -361,8 +347,10 @@ def announce(job: Plan, max_calls: int | None) -> PlanReport:
     total = len(dataset.questions) + len(dataset.held_out or ())
     kind = f", {len(dataset.task.labels)} labels" if dataset.task.labels else ""
     say(f"Data: {dataset.name}, {total:,} rows{kind} ({dataset.read_from}).")
+    if job.new_labels:
+        say(f"New labels: {', '.join(job.new_labels)}.")
     if rows.known:
-        say(f"A memory learns from {len(rows.known):,} rows, and is tested on {len(rows.test):,} others.")
+        say(f"A memory learns from {len(rows.known):,} rows, and is tested on {len(set(rows.test)):,} others.")
     if rows.disputed:
         say(f"It does not learn {len(rows.disputed):,} questions whose copies have different labels.")
     if rows.certify and options.max_error is None:
@@ -384,13 +372,18 @@ def announce(job: Plan, max_calls: int | None) -> PlanReport:
     if rows.known:
         sizes["memory"] = len(rows.known)
     frequent = len(set(map(dataset.task.digest, rows.frequent)))
-    return {
+    report: PlanReport = {
         **job.settings,
         "split": sizes,
         "left_out": rows.overlap,
         "frequent": {"questions": frequent, "share": sum(rows.frequent.values())},
         "estimate": planned,
     }
+    if dataset.weights:
+        report["weighted"] = True
+    if job.new_labels:
+        report["new_labels"] = list(job.new_labels)
+    return report
 
 
 def _announce_calls(job: Plan, max_calls: int | None) -> Estimate:

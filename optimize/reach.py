@@ -6,6 +6,7 @@ from demur.models.connect import connect, no_model, reconnect
 from demur.models.model import Model
 from demur.models.several import addresses_by_name, as_list, connect_each, name_of
 from demur.options import CompileOptions
+from demur.programs.cascade import Cascade
 from demur.programs.program import Program
 from demur.programs.skills.module import lm_of, module_of
 
@@ -15,6 +16,9 @@ def reach_models(options: CompileOptions, previous: Program | None, module: dspy
     if options.memory_only:
         return [no_model()]
     named = as_list(options.model)
+    if previous and isinstance(previous.chain, Cascade):
+        previous.models.api_base, previous.models.timeout, previous.lm = options.api_base, options.timeout, named
+        return [previous.models[card.name] for card in previous.cards]
     if module is not None and not named and not options.api_base:
         skill = module_of(previous) or (options.parts or {})["answer"]
         held = (value for value in vars(module).values() if isinstance(value, dspy.BaseLM))

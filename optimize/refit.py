@@ -49,7 +49,7 @@ def unseen_by(rows: Split, previous: Program) -> Split:
     """Never test on what the old program was fitted on, certify on what chose it, or calibrate on its examples."""
     task = previous.chain.task
     demos = (demo for step in previous.chain.predictors() for demo in step.demos)
-    shown = {task.digest(Question(demo["question"], demo.get("choices", ()))) for demo in demos}
+    shown = {task.digest(Question(demo["question"], demo.get("choices", ()))) for demo in demos if "question" in demo}
     test = [row for row in rows.test if task.digest(row) not in previous.fitted_on]
     validation = [row for row in rows.validation if task.digest(row) not in shown]
     if not test or not validation:

@@ -24,8 +24,9 @@ from demur.optimize.search.probe import gives_logprobs
 from demur.optimize.search.tuned import finish_tuned
 from demur.options import DEFAULT_OPTIMIZER
 from demur.programs.baselines import hand_written, hand_written_chain
+from demur.programs.chain import Chain
 from demur.programs.skills.adviser import SHORTLIST
-from demur.programs.skills.memory import calls_a_model, memory_of
+from demur.programs.skills.memory import calls_a_model, made_ready, memory_of
 from demur.programs.skills.module import module_of
 from demur.reports import CapsReport, TrialFigures
 
@@ -88,6 +89,9 @@ def score_on_test(plan: Plan, found: Found) -> dict[str, list[Result]]:
         asked = module.asking_for_logprobs(plan.dataset.task.labels) if first.logprobs else module
         methods["module"] = as_it_came(asked, plan.dataset.task)
         same_calls += ["module"]
+    if plan.before:
+        methods["previous"] = made_ready(plan.before, (row.question for row in plan.split.test))
+        same_calls += ["previous"]
     for name in reversed(plan.budget.preset.methods) if plan.lists_labels and not module else ():
         methods[name] = hand_written(name, plan.dataset.task, reasoning=bool(plan.options.reasoning))
     plan.runner.ticker.stage("Scoring on held-out questions", remaining=plan.budget.likely_for_test)
@@ -129,14 +133,17 @@ def _find(plan: Plan, tracker: Tracker) -> Found:
         return "answer" not in (plan.options.parts or {}) and gives_logprobs(runner, task, rows)
 
     search = partial(_search, plan, has_logprobs, log)
-    if plan.embedder:
-        return with_memory(
-            plan, plan.embedder, has_logprobs, search if plan.lists_labels and not plan.previous else None, log
-        )
-    if not plan.previous:
+    if plan.previous:
+        search = partial(_refit, plan, plan.previous, has_logprobs, log)
+    if not plan.embedder:
         return search()
-    runner.ticker.stage("Refitting")
-    found = refit(plan.previous, validation, runner, has_logprobs=has_logprobs())
+    searches = plan.lists_labels and not memory_of(plan.previous)
+    return with_memory(plan, plan.embedder, has_logprobs, search if searches else None, log)
+
+
+def _refit(plan: Plan, previous: Chain, has_logprobs: Callable[[], bool], log: Callable[[Trial], None]) -> Found:
+    plan.runner.ticker.stage("Refitting")
+    found = refit(previous, plan.split.validation, plan.runner, has_logprobs=has_logprobs())
     log(found.trials[0])
     return found
 

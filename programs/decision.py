@@ -112,7 +112,7 @@ class Decision(dspy.Prediction):
 
     def as_dict(self) -> dict[str, Any]:
         known = [*FIELDS, *filter(self.get, WHERE_KNOWN), *OF_STAGES * ("failures" in self)]
-        fields = {name: self[name] for name in known}
+        fields = {name: self[name] for name in (*filter(self.get, ["id"]), *known)}
         if self.get("prediction") is not None:  # the module's own types, as plain JSON
             outputs = {name: value for name, value in self["prediction"].items() if name != "logprobs"}
             fields = to_jsonable_python(fields | {"prediction": outputs}, fallback=str)

@@ -12,10 +12,13 @@ from typing import Any
 from demur.errors import InputError
 from demur.payoffs import LabelRisk
 from demur.programs.decision import Belief, Decision, Guess
+from demur.programs.inputs import Inputs, as_plain
 from demur.risk import Risk
 
 OPENING = b'{"id": "d'  # of every row. JSON escapes quotes, so no text can pass for it.
 _START = re.compile(rb'\{"id": "d[0-9a-f]{20}", "time"')
+OWN_NAMES = {"id", "time", "action", "best_guess", "confidence", "raw_confidence", "similarity", "risk", "expected"}
+OWN_NAMES |= {"payoffs", "error", "model", "program"}
 _APPEND = os.O_WRONLY | os.O_APPEND | os.O_CREAT | getattr(os, "O_BINARY", 0)
 
 
@@ -50,7 +53,7 @@ class DecisionLog:
         if not starts_a_log(start):
             raise InputError(f"{path} holds something other than a decision log. Name a new file for the log.")
 
-    def add(self, decision: Decision, question: str, choices: Sequence[str], risk: Risk) -> None:
+    def add(self, decision: Decision, question: str, choices: Sequence[str] | None, risk: Risk) -> None:
         """Give the decision its id, and append it."""
         decision.id = f"d{os.urandom(10).hex()}"  # the letter keeps a spreadsheet from taking it for a number
         line = f"{json.dumps(self._row(decision, question, choices, risk))}\n".encode()
@@ -71,12 +74,12 @@ class DecisionLog:
         else:
             self._is_failing = False
 
-    def _row(self, decision: Decision, question: str, choices: Sequence[str], risk: Risk) -> dict[str, Any]:
+    def _row(self, decision: Decision, question: str, choices: Sequence[str] | None, risk: Risk) -> dict[str, Any]:
         row: dict[str, Any] = {"id": decision["id"], "time": datetime.now(UTC).isoformat(timespec="milliseconds")}
         if self.text:
-            row["question"] = question
-        if self.text and choices and not self.labels:
-            row["choices"] = list(choices)
+            row |= _inputs_of(question) if isinstance(question, Inputs) else {"question": question}
+        if self.text and choices is not None and len(choices) and not self.labels:
+            row["choices"] = [str(choice).strip() for choice in choices]
         row["action"] = decision["action"]
         if self.text or self.labels:  # any other answer is text too
             row["best_guess"] = decision["best_guess"]
@@ -91,6 +94,11 @@ class DecisionLog:
         if decision["error"]:  # a cause may quote the question or the reply
             row["error"] = decision["error"] if self.text else "failed"
         return row | {"model": decision.get("model"), "program": self.program}
+
+
+def _inputs_of(question: Inputs) -> dict[str, Any]:
+    """Each under its own name, so that a labelled file can refit the module."""
+    return {f"input_{name}" if name in OWN_NAMES else name: as_plain(value) for name, value in question.values.items()}
 
 
 def starts_a_log(start: bytes) -> bool:

@@ -38,17 +38,17 @@ class Output(str):
 
 
 def as_text(value: object) -> str:
-    plain = _plain(value)
+    plain = as_plain(value)
     return plain if isinstance(plain, str) else json.dumps(plain, ensure_ascii=False)
 
 
-def _plain(value: object) -> Any:
+def as_plain(value: object) -> Any:
     if isinstance(value, str) and not isinstance(value, Enum):
         return value
     if isinstance(value, dspy.Image | dspy.Audio | dspy.File):
         return f"<{type(value).__name__} {hashlib.sha256(value.model_dump_json().encode()).hexdigest()[:16]}>"
     if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
+        return [as_plain(item) for item in value]
     if isinstance(value, Mapping):
-        return {str(key): _plain(item) for key, item in value.items()}
+        return {str(key): as_plain(item) for key, item in value.items()}
     return to_jsonable_python(value, fallback=str, bytes_mode="base64")

@@ -47,8 +47,12 @@ class Method(Awaitable):
         return decision
 
     def checked(self, question: str, choices: list[str] | None, risk: RiskLike | None) -> tuple[list[str], Risk]:
-        options, stakes = self.task.options_for(question, choices), Risk.parse(self.risk if risk is None else risk)
-        return options, self.risk.given(stakes) if isinstance(self.risk, Risk) else stakes
+        return self.task.options_for(question, choices), self.stakes(risk)
+
+    def stakes(self, risk: RiskLike | None) -> Risk:
+        """A request's payoffs, under any table by label that this method has."""
+        stakes = Risk.parse(self.risk if risk is None else risk)
+        return self.risk.given(stakes) if isinstance(self.risk, Risk) else stakes
 
     def decide(self, question: str, choices: list[str], risk: Risk) -> Decision:
         raise NotImplementedError

@@ -19,6 +19,7 @@ from demur.programs.calibrator import Calibrator
 from demur.programs.caps import Caps
 from demur.programs.decision import Belief, Decision
 from demur.programs.handover import Handover
+from demur.programs.reference import Reference
 from demur.programs.skills.expected_value import by_arithmetic
 from demur.programs.storage import records
 from demur.question import fold
@@ -39,6 +40,7 @@ class _Saved(records.Record):
     handover: Handover | None = None
     offered: tuple[str, ...] = ()
     takes_answers: bool = False
+    reference: Reference | None = None
 
 
 @dataclass(frozen=True)
@@ -53,6 +55,7 @@ class Policy:
     handover: Handover | None = field(default=None, repr=False)  # where the log had several models
     offered: tuple[str, ...] = ()  # those models
     takes_answers: bool = False  # whether it goes by their agreement
+    reference: Reference | None = field(default=None, repr=False)  # what `demur check` compares a log with
 
     def decide(self, confidence: float | str, risk: RiskLike | None = None, *, id: object = None) -> Decision:
         """`confidence` is from 0 to 1, or text such as "97%". If the log held percentages, 97 is one too.
@@ -128,6 +131,8 @@ class Policy:
             "scale": self.scale,
             "report": self.report,
         }
+        if self.reference:
+            state["reference"] = asdict(self.reference)
         if self.handover:
             state |= {"handover": asdict(self.handover), "offered": self.offered, "takes_answers": self.takes_answers}
         try:
@@ -162,4 +167,4 @@ def load_policy(path: str | os.PathLike[str]) -> Policy:
     except ValidationError as error:
         raise records.invalid(os.fspath(path), "policy", error) from None
     report, stages = cast(PolicyReport, saved.report), (saved.handover, saved.offered, saved.takes_answers)
-    return Policy(saved.calibrator.build(), saved.risk, saved.caps, saved.scale, report, *stages)
+    return Policy(saved.calibrator.build(), saved.risk, saved.caps, saved.scale, report, *stages, saved.reference)

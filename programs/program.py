@@ -21,8 +21,10 @@ from demur.programs.binding import OtherModelWarning as OtherModelWarning
 from demur.programs.cascade import Cascade
 from demur.programs.chain import Chain
 from demur.programs.decision import FIELDS, OF_STAGES, WHERE_KNOWN, Decision
+from demur.programs.decision_log import DecisionLog
 from demur.programs.inputs import Inputs, Output
 from demur.programs.method import Awaitable
+from demur.programs.reference import Reference
 from demur.programs.signals.own import CheckerFunction, own_signals
 from demur.programs.skills.expected_value import ExactExpectedValue
 from demur.programs.skills.memory import calls_a_model, each_ready, memory_of
@@ -44,6 +46,8 @@ class Program(Awaitable, Parameter):
     """To a module that holds it, a program is one parameter: saved whole, and left alone by optimizers."""
 
     report: CompileReport | None = None  # of the compile that made it; a saved program's is report.json
+    reference: Reference | None = None  # what `demur check` compares a log with
+    log: DecisionLog | None = None
 
     def __init__(
         self,
@@ -105,6 +109,8 @@ class Program(Awaitable, Parameter):
             decision.model = decision.get("model") or self.card.name
         if self.has_stages:
             decision.failures = decision.get("failures", {})
+        if self.log:
+            self.log.add(decision, question, choices, self.chain.stakes(risk))
         if decision.error and self.raise_errors:
             raise ModelError(decision.error)
         return decision
@@ -132,6 +138,7 @@ class Program(Awaitable, Parameter):
             raise InputError("decide takes a DataFrame. For a list of questions, use batch.")
         decisions = self._respond_to_each(self._rows(frame, question_column), threads)
         columns = [*FIELDS, *WHERE_KNOWN, *OF_STAGES * self.has_stages, *["prediction"] * bool(module_of(self))]
+        columns += ["id"] * bool(self.log)
         return type(frame)([[decision.get(name) for name in columns] for decision in decisions], frame.index, columns)
 
     def batch(self, examples: Iterable[Mapping[str, Any] | str], num_threads: int | None = None, **options: Any) -> Any:
@@ -147,7 +154,7 @@ class Program(Awaitable, Parameter):
         self.load_state(read_state(path))
 
     def dump_state(self, json_mode: bool = True) -> dict[str, Any]:
-        return program_file.to_state(self.chain, self.card, self.fitted_on, self.models.offered)
+        return program_file.to_state(self.chain, self.card, self.fitted_on, self.models.offered, self.reference)
 
     def load_state(self, state: dict[str, Any], *, allow_unsafe_lm_state: bool = False) -> None:
         record = program_file.from_state(state, "The saved state")
@@ -160,6 +167,9 @@ class Program(Awaitable, Parameter):
         if before and (memory := memory_of(chain)) and before.embedder and before.embedder_name == memory.embedder_name:
             memory.connect(before.embedder)
         self._take(chain, record.model, record.fitted_on, record.offered)
+        self.reference = record.reference
+        if self.log:
+            self.log = DecisionLog(self.log.path, state["checksum"], labels=bool(chain.task.labels), text=self.log.text)
 
     def reset(self) -> None:
         """DSPy's optimizers reset every parameter. A compiled program must keep its demonstrations and calibrator."""
@@ -241,6 +251,8 @@ def load(
     embedder: EmbedderLike = None,
     payoffs: Any = None,
     module: dspy.Module | None = None,
+    log: str | os.PathLike[str] | None = None,
+    log_text: bool = True,
     **parts: dspy.Module,
 ) -> Program:
     """Open a program.json.
@@ -249,9 +261,10 @@ def load(
     each is a dict by the models' names. With `raise_errors`, a failed call raises `ModelError` instead of refusing.
     `module` hands over the DSPy module that the program guards; `answer=`, `confidence=` and `expected_value=` the
     user's own skills; and `signals` their own signals. `embedder` says where a memory's embedder is, and `payoffs`
-    replaces the table of payoffs by label.
+    replaces the table of payoffs by label. Every decision is appended to the file `log`, with its question unless
+    `log_text` is false.
     """
-    record = program_file.from_state(read_state(path), os.fspath(path))
+    record = program_file.from_state(state := read_state(path), os.fspath(path))
     if not isinstance(record.answer, SavedModule):
         program_file.check_parts(parts)
     if module is not None:
@@ -275,7 +288,12 @@ def load(
         configured = dspy.settings.lm if name_of(dspy.settings.lm) == record.model.name else None
         lm = lm_of(parts["answer"], record.answer.output) or configured
     settings: dict[str, Any] = {"api_base": api_base, "timeout": timeout, "raise_errors": raise_errors}
-    return kind_of_program(chain)(chain, record.model, record.fitted_on, lm=lm, offered=record.offered, **settings)
+    program = kind_of_program(chain)(chain, record.model, record.fitted_on, lm=lm, offered=record.offered, **settings)
+    program.reference = record.reference
+    if log is not None:
+        has_labels, has_table = bool(chain.task.labels), payoffs is not None
+        program.log = DecisionLog(log, state["checksum"], labels=has_labels, text=log_text, table=has_table)
+    return program
 
 
 def kind_of_program(chain: Chain) -> type[Program]:

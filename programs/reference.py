@@ -1,4 +1,4 @@
-"""What held-out questions looked like when a program or policy was fitted. `demur check` compares a log with it."""
+"""What questions looked like when a program or policy was fitted. `demur check` compares a log with it."""
 
 from dataclasses import dataclass, field
 from typing import Self
@@ -37,16 +37,6 @@ class Spread:
 
 
 @dataclass(frozen=True)
-class Promise:
-    """What the report said to expect, in the units of the payoffs. `at_least` is the low end of its interval."""
-
-    payoff: float
-    at_least: float
-    coverage: float
-    error_rate: float | None
-
-
-@dataclass(frozen=True)
 class Reference:
     """It holds no text but the task's labels."""
 
@@ -54,4 +44,3 @@ class Reference:
     similarity: Spread | None = None  # to a memory's nearest row
     labels: dict[str, float] = field(default_factory=dict)  # each one's share of the best guesses
     failed: float = 0.0
-    promise: Promise | None = None

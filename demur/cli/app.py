@@ -12,7 +12,7 @@ from typing import NoReturn
 
 import typer
 
-from demur.cli import ask, calibrate, compare, compile, export, gamble, proofs
+from demur.cli import ask, calibrate, check, compare, compile, export, gamble, label, proofs
 from demur.console import say
 from demur.errors import DemurError, InputError, SetupError
 from demur.files import trouble_with
@@ -26,9 +26,14 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,  # they would print local variables, keys among them
 )
-for _command in (compile.compile, ask.ask, compare.compare, gamble.gamble, calibrate.calibrate, export.export):
-    app.command()(_command)
-app.add_typer(proofs.app, name="proofs")
+for _panel, _commands in {
+    "Make and use": (compile.compile, calibrate.calibrate, ask.ask, export.export),
+    "Keep it honest": (check.check, label.label),
+    "Study models": (compare.compare, gamble.gamble),
+}.items():
+    for _command in _commands:
+        app.command(rich_help_panel=_panel)(_command)
+app.add_typer(proofs.app, name="proofs", rich_help_panel="Study models")
 
 
 def main(arguments: Sequence[str] | None = None) -> NoReturn:

@@ -37,6 +37,8 @@ class AskOptions(OwnCode, Reading, Calls, Reasoning, AnyModels):
     payoffs: Path | None = flag(None, Path, f"{PAYOFFS_HELP} Default: the program's.")
     embedder: str | None = flag(None, str, "Where the memory's embedder is, such as a folder. Default: the program's.")
     out: Path | None = flag(None, Path, "Write the decisions to this .csv, .jsonl or .xlsx file.")
+    log: Path | None = flag(None, Path, "Append every decision to this log, for demur check.")
+    log_text: bool = flag(True, bool, "Whether the log keeps the questions.")
     raise_errors: bool = flag(False, bool, "Stop at a failed call; do not refuse.", "--raise-errors")
     cache: bool = flag(False, bool, "Keep replies on disk, so that a long file can resume.")
     signals: Sequence[Any] = flag((), list[str], OWN_SIGNAL_HELP, "--signal")
@@ -53,7 +55,7 @@ def ask(
     """Answer or refuse one question, or a file of them."""
     _check(options, question)
     labels = options.labels if isinstance(options.labels, Path) else None
-    decisions.check_out(options.out, options.data, options.program, labels, options.payoffs)
+    decisions.check_out(options.out, options.data, options.program, labels, options.payoffs, options.log)
 
     from demur.data.dataset import read_labels
     from demur.data.examples import read_module_requests
@@ -94,6 +96,7 @@ def ask(
     jobs = each_ready(decider, requests(), lambda request: request.question)
     decided = ordered_map(partial(_decide, lm, options.raise_errors), jobs, options.threads or default_threads(lm))
     further = [*OF_STAGES * bool(program and program.has_stages), *["prediction"] * isinstance(program, Guarded)]
+    further += ["log_id"] * bool(options.log)
     with Ticker(total, quiet=question is not None) as ticker:
         ticker.stage("Deciding")
         has_memory = bool(memory_of(decider))
@@ -119,6 +122,8 @@ def _loaded(options: AskOptions) -> "Program | None":
         signals=[imported("--signal", one) if isinstance(one, str) else one for one in options.signals],
         embedder=options.embedder,
         payoffs=options.payoffs,
+        log=options.log,
+        log_text=options.log_text,
         module=None if options.module is None else made("--module", options.module),
         **cast(Any, options.parts or {}),
     )
@@ -146,6 +151,8 @@ def _check(options: AskOptions, question: str | None) -> None:
         raise InputError("Give either --program FILE or --method NAME.")
     if options.method and (options.module or options.parts):
         raise InputError("--module and --part hand your code to a --program that was compiled with it.")
+    if options.method and options.log:
+        raise InputError("--log needs a --program: `demur check` goes by its calibrated confidences.")
     if options.method and options.payoffs:
         raise InputError("--payoffs needs a --program: the hand-written methods are told only the three payoffs.")
     if (question is None) == (options.data is None) or (options.data and options.choices):
@@ -173,4 +180,7 @@ def _decide(lm: "Model", raise_errors: bool, job: tuple[Any, "Request"]) -> tupl
         decision = getattr(decider, "respond", decider)(request.question, request.choices, request.risk)
     if decision.error and raise_errors:
         raise ModelError(decision.error)
-    return request, decision.as_dict()
+    fields = decision.as_dict()
+    if logged := fields.get("id"):  # a row of a file keeps its own id
+        fields |= {"id": request.id or logged, "log_id": logged}
+    return request, fields

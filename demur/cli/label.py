@@ -27,7 +27,7 @@ def label(options: LabelOptions, log: Log) -> None:
 
     from demur.monitoring.label import label as run
 
-    picked = run(log, **vars(options) | {"program": program})
+    picked = run(log, program, **{name: value for name, value in vars(options).items() if name != "program"})
     show.line(f"Wrote {picked.count:,} of {picked.out_of:,} rows to {picked.path}. {picked.answered:,} were answered.")
     show.line(f"Fill in `truth` with {picked.asks_for}. Work from the top: you can stop at any row. Then:")
     files = [word for file in (*options.labelled, picked.path) for word in ("--labelled", str(file))]

@@ -105,7 +105,7 @@ class InformedLayout(Layout):
     def questions_among(self, names: Sequence[str]) -> tuple[str, ...]:
         names = [name for name in names if name not in self.ids]
         missing = [name for name in self.remembered if not _first_of(names, [name])]
-        if self.question_column or len(missing) == len(self.remembered):
+        if self.question_column or len(missing) == len(self.remembered) or (missing and "log_row" in names):
             return super().questions_among(names)
         if missing:
             raise InputError(

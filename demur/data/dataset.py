@@ -4,10 +4,12 @@ import hashlib
 import json
 import os
 import warnings
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import chain
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 from demur.data import answers
@@ -18,11 +20,16 @@ from demur.data.rows import Row, read_row
 from demur.data.sample import named_labels, sampled, warn_of_unread_text, without_ids
 from demur.data.sources import name_of, read_source
 from demur.data.tables import Record, as_text, read_file
+from demur.data.truth import as_label, chance_in, right_answers
 from demur.errors import InputError
 from demur.question import Question, Task
 from demur.spreadsheet import as_written
 
 MAX_ROWS = 2_000_000
+NOT_DRAWN = (
+    "Only some of these decisions are labelled, and `demur label` did not draw them. Unless they were picked at "
+    "random, the confidences and the figures will not hold for your traffic."
+)
 _LABEL_COLUMNS = (("", ("label",)),)
 
 Labels = Mapping[str, str] | Sequence[str] | str | os.PathLike[str] | None
@@ -36,6 +43,7 @@ class Dataset:
     held_out: list[Question] | None = None  # an evaluation split that came with the data
     read_from: str = ""  # the columns used, in words
     test_name: str | None = None
+    weights: Mapping[Question, float] = field(default_factory=dict)  # where `demur label` drew the rows
 
     @property
     def fingerprint(self) -> str:
@@ -58,8 +66,12 @@ def load_dataset(
     free_text: bool = False,
     instructions: str = "",
     seed: int = 0,
+    more_labels: bool = False,
 ) -> Dataset:
-    """Read `data`, which is the bundled starter set if None. `test_data` replaces any evaluation split it has."""
+    """Read `data`, which is the bundled starter set if None. `test_data` replaces any evaluation split it has.
+
+    With `more_labels`, the rows may bring labels that `labels` lacks.
+    """
     layout, described = InformedLayout.of(layout or Layout()), read_labels(labels, layout or Layout())
     records, evaluation = read_source(data, layout, seed, labelled=True)
     if test_data is not None:
@@ -69,15 +81,15 @@ def load_dataset(
     layout = without_ids(layout, sample)
     if (names := named_labels(layout, sample)) and not (described and all(map(str.isdigit, described))):
         layout = replace(layout, answer_column=names)
-    parts = [_rows(records, name_of(data), layout)]
+    parts = [_rows(records, name_of(data), layout, list(described))]
     if evaluation:
-        parts.append(_rows(evaluation, name_of(data if test_data is None else test_data), layout))
+        parts.append(_rows(evaluation, name_of(data if test_data is None else test_data), layout, list(described)))
         if all(is_hidden(row.answer) for row in parts[1]) and not any(is_hidden(row.answer) for row in parts[0]):
             raise InputError(f"{parts[1][0].place}: Every test label is hidden as -1. Leave out --test-data.")
     columns = parts[0][0].columns
     if name_of(data).lower() not in NAMED:
         warn_of_unread_text(layout, sample)
-    if columns.risk and columns.risk != columns.answer:
+    if columns.risk and columns.risk != columns.answer and parts[0][0].guess is None:
         warnings.warn(
             f"The column {columns.risk!r} is not used here: --risk prices every labelled row. "
             "Only `demur ask` and a program's calls take a risk for each row.",
@@ -100,23 +112,52 @@ def load_dataset(
         stated = "letter" if name_of(data) == "starter" and test_data is None else layout.answer_format
         questions = [answers.with_options(rows, stated) for rows in parts]
     else:
+        if more_labels and described:
+            parts, described = _with_new_labels(parts, described)
         task = replace(task, labels=answers.fixed_labels(list(chain(*parts)), described))
         questions = [answers.with_labels(rows, task.labels) for rows in parts]
     test_name = None if test_data is None else name_of(test_data)
     read_from = f"questions from {columns.questions_in_words}, answers from {columns.answer!r}"
-    return Dataset(name_of(data), task, questions[0], questions[1] if evaluation else None, read_from, test_name)
+    weights = {
+        question: weight
+        for rows, read in zip(parts, questions, strict=True)
+        for question, weight in weights_of(read, [row.chance for row in rows]).items()
+    }
+    held_out = questions[1] if evaluation else None
+    return Dataset(name_of(data), task, questions[0], held_out, read_from, test_name, weights)
 
 
-def _rows(records: Iterable[Record], name: str, layout: Layout) -> list[Row]:
+def weights_of(rows: Sequence[Question], chances: Sequence[float | None]) -> dict[Question, float]:
+    """1 / chance, scaled to a mean of 1. Among drawn rows, one that was not drawn, such as a complaint, has none."""
+    if not (drawn := [1 / chance for chance in chances if chance]):
+        return {}
+    mean = fmean(drawn)
+    return {row: 1 / chance / mean if chance else 0 for row, chance in zip(rows, chances, strict=True)}
+
+
+def _with_new_labels(parts: list[list[Row]], described: dict[str, str]) -> tuple[list[list[Row]], dict[str, str]]:
+    """The new labels come last, so that the others keep their places."""
+    spellings, known = Counter(" ".join(as_text(row.answer).split()) for row in chain(*parts)), list(described)
+    meant = {}
+    for spelling in sorted(spellings, key=lambda one: (-spellings[one], one)):
+        meant[spelling] = as_label(spelling, known) or spelling
+        known += [spelling] * (meant[spelling] not in known)
+    spelt = [[replace(row, answer=meant[" ".join(as_text(row.answer).split())]) for row in rows] for rows in parts]
+    return spelt, described | dict.fromkeys(sorted(known[len(described) :]), "")
+
+
+def _rows(records: Iterable[Record], name: str, layout: Layout, labels: Sequence[str]) -> list[Row]:
     rows, unlabelled = [], []
     for number, record in enumerate(records, 1):
         if number > MAX_ROWS:
             raise InputError(f"{name} has more than the limit of {MAX_ROWS:,} rows. A sample of it is enough.")
-        if own_answers(tuple(record.cells)):
+        if own := own_answers(tuple(record.cells)):
             record = Record(record.place, {name: as_written(cell) for name, cell in record.cells.items()})
         row = read_row(record, number, layout)
         if row.columns.answer is None:
             raise InputError(f"{row.place}: {_no_answer_column(tuple(record.cells), layout)}")
+        if own and simplified(row.columns.answer) == "truth":
+            row = replace(row, guess=as_text(record.cells[own[-1]]), chance=chance_in(record.cells, row.place))
         if as_text(row.answer):
             rows.append(row)
         elif row.answer is None or simplified(row.columns.answer) == "truth":  # people label some rows, and stop
@@ -127,7 +168,12 @@ def _rows(records: Iterable[Record], name: str, layout: Layout) -> list[Row]:
         raise InputError(f"{name} holds no questions{' that have an answer' if unlabelled else ''}.")
     if unlabelled:
         warnings.warn(f"Left out the rows with no answer ({len(unlabelled):,}), from {unlabelled[0]}.", stacklevel=3)
-    return rows
+    if any(row.guess is None for row in rows):
+        return rows
+    if unlabelled and not any(row.chance for row in rows):
+        warnings.warn(NOT_DRAWN, stacklevel=3)
+    truths = right_answers([(row.place, row.answer, row.guess or "") for row in rows], labels)
+    return [replace(row, answer=truth) for row, truth in zip(rows, truths, strict=True)]
 
 
 def _no_answer_column(names: tuple[str, ...], layout: Layout) -> str:

@@ -22,6 +22,8 @@ class Row:
     own_keys: tuple[str, ...]  # where the file names its options itself, as in {"A": …, "B": …}
     answer: Any  # as stored: its meaning is settled for the file as a whole
     columns: Columns
+    guess: str | None = None  # demur's own, in a file of its decisions
+    chance: float | None = None  # of being picked, where `demur label` drew it
 
 
 def read_row(record: Record, number: int, layout: Layout) -> Row:

@@ -38,6 +38,8 @@ _SHARED_KEYS = {"any": ("DEMUR_API_KEY", "OPENAI_API_KEY"), "demur": ("DEMUR_API
 def generation_defaults(name: str) -> tuple[float | None, int]:
     """Temperature and output tokens, going by the name alone."""
     return defaults_for(name, hosted=False)[:2]
+
+
 _CONVERTIBLE = re.compile(r"HuggingFaceTB/SmolLM2-(?:135M|360M|1\.7B)-Instruct")
 _SERVER_PREFIX = re.compile(r"^(?:openai|hosted_vllm|ollama|ollama_chat)/")
 

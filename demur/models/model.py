@@ -23,6 +23,7 @@ from demur.models.run import Run
 from demur.models.settings import Defaults, Lessons, allowed
 from demur.threads import sleep
 
+UNNAMED_KEY = "the provider's key"
 TOP_TOKENS = 10
 LONGEST_WAIT = 300
 TRIES_FOR_TOKENS = 3
@@ -68,12 +69,12 @@ class Model(dspy.BaseLM):
     remake: Callable[[], "Model"] | None = None  # for a model that was named: holds no key, and connects again
 
     def __init__(
-        self, lm: dspy.BaseLM, card: ModelCard, *, address: str | None = None, key_variable: str | None = None
+        self, lm: dspy.BaseLM, card: ModelCard, *, address: str | None = None, key_variable: str | None = UNNAMED_KEY
     ) -> None:
         super().__init__(lm.model, cache=False, num_retries=lm.num_retries)
         self.kwargs = generation_options(lm, {"temperature": card.temperature, "max_tokens": card.max_tokens})
         self._card, self._lessons = card, Lessons()
-        self.key_variable = key_variable
+        self.key_variable = None if key_variable == UNNAMED_KEY else key_variable
         self.run: Run | None = None  # an application has none
         self._lm = lm.copy(num_retries=0)  # retries happen here, where the meter sees them
         from_environment = address_in_environment(lm.model) if isinstance(lm.engine, str) else None

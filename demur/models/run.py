@@ -22,7 +22,9 @@ class Run:
         self._first_call = threading.Lock()
         self._has_tried = False
 
-    def reply(self, key: str, send: Callable[[], Response], is_whole: Callable[[Response], bool]) -> Response:
+    def reply(
+        self, key: str, send: Callable[[], Response], is_whole: Callable[[Response], bool] = lambda _: True
+    ) -> Response:
         """The reply to the request with this key, sent only if nobody has it or is waiting for it.
 
         One that is not whole serves this run only.

@@ -14,8 +14,9 @@ from demur.data.answers import label_key
 from demur.data.columns import choices_among
 from demur.data.rows import as_list
 from demur.data.tables import as_text
+from demur.data.truth import are_marks, as_label, as_mark
 from demur.errors import InputError
-from demur.monitoring.labelled import Label, are_marks, as_label, as_mark, as_option
+from demur.monitoring.labelled import Label, as_option
 from demur.monitoring.logs import Logged
 from demur.monitoring.measure import Draw
 from demur.monitoring.shipped import Shipped

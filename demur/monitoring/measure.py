@@ -8,8 +8,8 @@ import numpy as np
 from scipy.special import logsumexp
 
 from demur.eval.scoring.intervals import mean_interval
+from demur.monitoring.shipped import Promise
 from demur.monitoring.traffic import Traffic
-from demur.programs.reference import Promise
 
 DOUBT = 0.05
 FEWEST_LABELS = 10

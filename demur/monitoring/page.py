@@ -32,7 +32,7 @@ def summary(report: CheckReport) -> Table:
     rows = [["Promised", *cells(report["promised"])]] if report["promised"] else []
     rows.append(["By confidences", *cells(report["expected"])])
     if measured := report["measured"]:
-        errors = _rate(measured["error_rate"]), " to ".join(map(_rate, measured["error_interval"] or [None]))
+        errors = _rate(measured["error_rate"]), " to ".join(map(_rate, measured["error_interval"] or ())) or UNDEFINED
         payoff = number(measured["payoff"]), span(measured["interval"])
         rows.append([f"By {measured['labels']:,} labels", *payoff, UNDEFINED, *errors])
     columns = ["", "Mean payoff", "95% interval", "Answered", "Errors", "95% interval"]
@@ -58,13 +58,13 @@ def check_page(report: CheckReport, traffic: Traffic, draws: Sequence[Draw], shi
 def _trend(traffic: Traffic, stretches: Sequence[slice], draws: Sequence[Draw], shipped: Shipped) -> bytes:
     promise, figures = shipped.promise, [expected_of(traffic[at]) for at in stretches]
     panels = {
-        "Mean payoff": ([one["payoff"] for one in figures], promise and promise.payoff, measure.payoff),
+        "Mean payoff": ([one["payoff"] for one in figures], promise.payoff if promise else None, measure.payoff),
         "Errors among the answers": (
             [one["error_rate"] for one in figures],
-            promise and promise.error_rate,
+            promise.error_rate if promise else None,
             measure.error_rate,
         ),
-        "Answered": ([one["coverage"] for one in figures], promise and promise.coverage, None),
+        "Answered": ([one["coverage"] for one in figures], promise.coverage if promise else None, None),
     }
     if shipped.reference and (spread := shipped.reference.similarity):
         bin_ = int(np.searchsorted(np.cumsum(spread.shares), UNFAMILIAR))

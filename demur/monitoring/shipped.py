@@ -1,16 +1,30 @@
-"""What is being watched, read from its file alone: with no model, embedder or code of the user's."""
+"""What is being watched, read from its files alone: with no model, embedder or code of the user's."""
 
+import json
 import os
+from contextlib import suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 
+from demur.errors import InputError
 from demur.payoffs import LabelRisk
 from demur.programs.caps import Caps
 from demur.programs.policy import Policy, load_policy
 from demur.programs.program import read_state
-from demur.programs.reference import Promise, Reference
+from demur.programs.reference import Reference
 from demur.programs.storage import program_file
 from demur.question import Task
 from demur.risk import Risk
+
+
+@dataclass(frozen=True)
+class Promise:
+    """What the report said to expect, in the units of the payoffs. `at_least` is the low end of its interval."""
+
+    payoff: float
+    at_least: float
+    coverage: float
+    error_rate: float | None
 
 
 @dataclass(frozen=True)
@@ -36,20 +50,32 @@ class Shipped:
 def open_shipped(path: str | os.PathLike[str]) -> Shipped:
     state, name = read_state(path), os.fspath(path)
     if isinstance(state, dict) and state.get("kind") == "policy":
-        return of_policy(load_policy(path), name, state["checksum"])
+        return _of_policy(load_policy(path), name, state["checksum"])
     saved = program_file.from_state(state, name)
     risk, by_label = saved.risk, (tuple(saved.payoffs), tuple(saved.refuse_labels))
     if any(by_label):
         risk = LabelRisk(risk.correct, risk.wrong, risk.refuse, tuple(saved.task.labels), *by_label)
-    reference = getattr(saved, "reference", None)
-    promise = reference.promise if reference else None
-    return Shipped(name, state["checksum"], risk, saved.caps or Caps(), reference, promise, saved.task)
+    promise = _reported(Path(path) if Path(path).is_dir() else Path(path).parent, state["checksum"], risk)
+    return Shipped(name, state["checksum"], risk, saved.caps or Caps(), saved.reference, promise, saved.task)
 
 
-def of_policy(policy: Policy, name: str = "policy.json", checksum: str = "") -> Shipped:
+def _reported(folder: Path, checksum: str, risk: Risk) -> Promise | None:
+    """A program holds nothing of its test split, so its promise is in the report that was written with it."""
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        report = json.loads((folder / "report.json").read_bytes())
+        if report["program_checksum"] == checksum:
+            score = report["methods"]["compiled"]
+            answered = score["correct"] + score["wrong"]
+            errors = score["wrong"] / answered if answered else None
+            return Promise(score["payoff"], score["interval"][0] * risk.unit, answered / score["n"], errors)
+    return None
+
+
+def _of_policy(policy: Policy, name: str, checksum: str) -> Shipped:
+    if policy.handover and len(policy.handover.names) > 1:
+        raise InputError(f"{name} asks several models in turn, and a log of one confidence a row cannot show that.")
     report, promise = policy.report, None
     if "interval" in report:
         at_least = report["interval"][0] * policy.risk.unit
         promise = Promise(report["payoff"], at_least, report["coverage"], report["error_rate"])
-    reference = getattr(policy, "reference", None)
-    return Shipped(name, checksum, policy.risk, policy.caps or Caps(), reference, promise, policy=policy)
+    return Shipped(name, checksum, policy.risk, policy.caps or Caps(), policy.reference, promise, policy=policy)

@@ -76,8 +76,9 @@ def judge(traffic: Traffic, draws: Sequence[Draw], shipped: Shipped) -> CheckRep
         "rows": len(traffic),
         "expected": expected_of(traffic),
         "measured": measured,
-        "promised": promise
-        and Figures(payoff=promise.payoff, coverage=promise.coverage, error_rate=promise.error_rate),
+        "promised": Figures(payoff=promise.payoff, coverage=promise.coverage, error_rate=promise.error_rate)
+        if promise
+        else None,
         "drift": drift,
         "notes": notes,
         "next_step": _next_step(status, changes, bool(measured), shipped),
@@ -136,11 +137,12 @@ def _in_words(change: Change) -> str:
 def _limits(traffic: Traffic, has_labels: bool, measured: Measured | None, shipped: Shipped) -> list[str]:
     notes = []
     if not shipped.reference:
-        lacks = "" if shipped.promise else " Labels are held against its confidences, since it records no payoff."
         notes.append(
-            f"This {shipped.kind} holds no reference figures, so its latest rows are compared only with the log's first. "
-            f"A change from before the log began cannot be seen.{lacks} Fit it again to add them."
+            f"This {shipped.kind} holds no reference figures, so its latest rows are compared only with the log's "
+            "first. A change from before the log began cannot be seen. Fit it again to add them."
         )
+    if measured and not shipped.promise:
+        notes.append("Its report.json is not beside it, so the labels are held against its confidences.")
     if is_sorted(traffic):
         notes.append(
             "The log seems sorted by label or confidence, and not by time, so it was compared only as a whole."

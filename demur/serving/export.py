@@ -1,5 +1,6 @@
 """Write a program as an MLflow model: code and JSON, with no pickle and no key."""
 
+import json
 import logging
 import os
 import shutil
@@ -19,7 +20,7 @@ from mlflow.types.schema import AnyType, Array, ColSpec, DataType, Map, Object, 
 from demur.errors import InputError
 from demur.models.embedder import OWN
 from demur.own_code import handed_over
-from demur.programs.program import Guarded, Program, load
+from demur.programs.program import Guarded, Program, load, read_state
 from demur.programs.skills.memory import memory_of
 from demur.programs.storage import program_file
 from demur.serving.own_code import carry, import_name
@@ -59,11 +60,12 @@ def export(
         "parts": {skill: import_name(part) for skill, part in (parts or {}).items()},
     }
     loaded = program if isinstance(program, Program) else load(program, **handed_over(names))
+    state = None if isinstance(program, Program) else read_state(program)  # so that its log names the same checksum
     if folder.exists() and (folder.is_file() or not _is_replaceable(folder)):
         raise InputError(f"{out} already holds other files. Give --out a new folder.")
     folder.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".demur-") as scratch:
-        written = _save(loaded, Path(scratch), Model(), names, code_paths)
+        written = _save(loaded, Path(scratch), Model(), names, code_paths, state)
         if folder.exists():
             folder.rename(Path(scratch) / "replaced")
         written.rename(folder)
@@ -94,12 +96,13 @@ def _save(
     description: Model,
     own: Mapping[str, Any] | None = None,
     code_paths: Sequence[str | Path] = (),
+    state: Mapping[str, Any] | None = None,
 ) -> Path:
     logging.getLogger("mlflow").setLevel(logging.WARNING)
     logging.getLogger("mlflow.utils.environment").setLevel(logging.ERROR)  # it misses pip, which uv leaves out
     if (memory := memory_of(program)) and memory.embedder_name == OWN:
         raise InputError("This program's memory uses your own embedder function, so it cannot be exported.")
-    program.save(scratch / "program.json")
+    (scratch / "program.json").write_text(json.dumps(state or program.dump_state(), indent=2), encoding="ascii")
     own = {kind: names for kind, names in (own or {}).items() if names}
     load(scratch / "program.json", **handed_over(own))  # as the served model will
     named = [*filter(None, [own.get("module")]), *own.get("signals", ()), *own.get("parts", {}).values()]
@@ -142,7 +145,7 @@ def _signature(program: Program) -> ModelSignature:
     ]
     outputs = [
         *(ColSpec(text, name) for name in ("action", "reason")),
-        *(ColSpec(text, name, required=False) for name in ("answer", "best_guess", "error")),
+        *(ColSpec(text, name, required=False) for name in ("id", "answer", "best_guess", "error")),
         ColSpec(number, "confidence", required=False),
         ColSpec(number, "threshold"),
         ColSpec(Array(rival), "runners_up"),

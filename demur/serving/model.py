@@ -18,7 +18,8 @@ class DecisionModel(mlflow.pyfunc.PythonModel):  # type: ignore[name-defined]
         path, own = context.artifacts["program"], handed_over(context.model_config or {})
         # Among several models, each may have an address of its own in the environment, which then comes first.
         address = None if "offered" in read_state(path) else os.environ.get("DEMUR_API_BASE")
-        self.program = demur.load(path, os.environ.get("DEMUR_MODEL"), api_base=address, **own)
+        log, text = os.environ.get("DEMUR_LOG") or None, os.environ.get("DEMUR_LOG_TEXT", "1") == "1"
+        self.program = demur.load(path, os.environ.get("DEMUR_MODEL"), api_base=address, log=log, log_text=text, **own)
         if memory := memory_of(self.program):  # a missing embedder should stop the start, and not each request
             memory.connect()
 

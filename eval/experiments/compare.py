@@ -11,6 +11,7 @@ from typing import Any, cast
 import dspy
 
 from demur.console import say
+from demur.data.columns import InformedLayout, Layout
 from demur.data.dataset import Dataset, load_dataset
 from demur.data.split import in_traffic_order, shuffled_groups
 from demur.errors import InputError
@@ -28,8 +29,9 @@ from demur.models.meter import Purse
 from demur.models.model import Model
 from demur.options import CompareOptions, File
 from demur.programs.baselines import ABLATIONS, METHODS, check_method, hand_written
-from demur.programs.program import Program, load
+from demur.programs.program import Program, load, read_state
 from demur.programs.signals.own import CheckerFunction
+from demur.programs.storage import program_file
 from demur.progress import Ticker
 from demur.question import Question, Task
 from demur.reports import CompareReport, GridRow
@@ -92,7 +94,7 @@ def _load_datasets(options: CompareOptions, task: Task) -> list[Dataset]:
     """The hand-written methods are told as much about the task as a program is."""
     load_one = partial(
         load_dataset,
-        layout=options.layout,
+        layout=InformedLayout.of(options.layout or Layout(), remembered=task.question_columns),
         labels=options.labels or task.labels,
         free_text=options.free_text or task.free_text or bool(options.match),
         instructions=options.instructions or task.instructions,
@@ -151,6 +153,13 @@ def _run(grids: Sequence[Grid], judge: Model | None, out: Path, seed: int, cap: 
 
 def _load_programs(paths: Sequence[File], signals: Sequence[dspy.Module | CheckerFunction]) -> dict[str, Program]:
     names = ["compiled"] if len(paths) == 1 else [f"compiled:{os.fspath(path)}" for path in paths]
+    for path in paths:
+        saved = program_file.from_state(read_state(path), os.fspath(path))
+        if saved.handover or saved.answer.kind == "module":
+            raise InputError(
+                f"{path} is a cascade or guards a module of your own, and compare runs one model on questions. "
+                "To score it on new rows, use `demur compile --from`: its report shows it as 'previous'."
+            )
     return {name: load(path, signals=signals) for name, path in zip(names, paths, strict=True)}
 
 

@@ -30,6 +30,7 @@ COLOURS = {
     "memory": "#44aa99",
     "chain": "#d55e00",
     "module": "#d55e00",
+    "previous": "#882255",
     "stepwise": "#e69f00",
     "risk-informed": "#009e73",
     "no-risk": "#777777",

@@ -78,6 +78,19 @@ def paired_note(paired: int, rows: int) -> str:
     )
 
 
+def against_previous(difference: Difference, rows: int) -> str:
+    found = {1: "The new program beats the old", -1: "The old program beats the new, so keep it"}
+    told = found.get(direction(difference), "The data cannot tell whether the new program beats the old")
+    return f"{told}: {gap(difference)}, on {rows:,} rows that neither was fitted on."
+
+
+def weighted_note(rows: int, copies: int) -> str:
+    return (
+        f"`demur label` favoured some rows, so each counts by 1 / its chance: here {rows:,} labelled rows stand for "
+        f"{copies:,} questions. The intervals allow for that."
+    )
+
+
 def frequent_note(frequent: Frequent, *, is_unlearnt: bool = False) -> str:
     many = frequent["questions"] > 1
     return (

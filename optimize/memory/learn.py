@@ -1,11 +1,13 @@
 """From labelled rows to a calibrated memory."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 import dspy
 import numpy as np
 
+from demur.data import drawn
+from demur.data.repeats import independent_rows
 from demur.errors import ModelError
 from demur.eval.scoring.runner import Result
 from demur.models.embedder import Embedder
@@ -38,10 +40,12 @@ def learn(
     copies: Sequence[Question] = (),
     progress: Callable[[int], None] = lambda done: None,
     disputed: Sequence[Question] = (),
+    weights: Mapping[Question, float] | None = None,
 ) -> Learnt:
     """`rows` are distinct and in random order. `copies` may spell some of them in other ways.
 
-    `disputed` rows are not learnt. They show the calibrator that there are such questions.
+    `disputed` rows are not learnt. They show the calibrator that there are such questions. So do `weights`, of how
+    common each row's like is.
     """
     names = [f"{name.replace('_', ' ')}: {meaning}".removesuffix(": ") for name, meaning in task.labels.items()]
     texts, places = (
@@ -66,7 +70,8 @@ def learn(
     judged = [*rows[:count], *disputed[: len(disputed) * count // len(rows)]]
     if len(judged) > count:
         readings = Readings.joined([readings, cited.read(unlearnt[: len(judged) - count])])
-    calibrator = fit_label_calibrator(readings, np.array([places[str(row.answer)] for row in judged]))
+    counts = drawn.copies([weights.get(row, 1) for row in judged]) if weights else None
+    calibrator = fit_label_calibrator(readings, np.array([places[str(row.answer)] for row in judged]), counts)
     memory = Memory(task, index, calibrator, embedder.name)
     guesses = variant(memory, index=cited).guesses(readings)
     by_digest = {task.digest(row): guess for row, guess in zip(judged, guesses, strict=True)}
@@ -75,16 +80,19 @@ def learn(
     return Learnt(memory, data, rows[:count], guesses[:count], frozenset(memory.recalled))
 
 
-def fit_label_calibrator(readings: Readings, answers: np.ndarray) -> LabelCalibrator:
-    """The curve sees each row only through a combiner that was fitted on the others."""
-    gold, top = answers[: len(readings.scores)], readings.scores.argmax(axis=1)
+def fit_label_calibrator(readings: Readings, answers: np.ndarray, counts: np.ndarray | None = None) -> LabelCalibrator:
+    """The curve sees each row only through a combiner that was fitted on the others. Rows count `counts` times."""
+    rows = np.repeat(np.arange(len(readings.scores)), 1 if counts is None else counts)
+    readings, folds = Readings(*(column[rows] for column in readings)), (rows % FOLDS).tolist()
+    gold, top = answers[rows], readings.scores.argmax(axis=1)
     right, nameless = gold == top, Question("")
     results = [
         Result(nameless, "refused", guess_is_right=is_right, signals=signals)
         for is_right, signals in zip(right.tolist(), readings.signals, strict=True)
     ]
-    combiners = [fit_combiner([r for at, r in enumerate(results) if at % FOLDS != fold]) for fold in range(FOLDS)]
-    curve = fit_curve([combiners[at % FOLDS](result.signals) for at, result in enumerate(results)], right)
+    combiners = [fit_combiner([r for at, r in zip(folds, results, strict=True) if at != fold]) for fold in range(FOLDS)]
+    unseen = [combiners[at](result.signals) for at, result in zip(folds, results, strict=True)]
+    curve = fit_curve(unseen, right, worth=independent_rows(rows.tolist()) / len(rows))
     others = np.arange(readings.scores.shape[1]) != top[~right, None]
     logs = SHARPNESS * readings.scores[~right].astype(float)
     power = choice_model(logs, others, gold[~right], np.zeros((others.shape[1], 0)), 1)[1]

@@ -41,7 +41,7 @@ def with_memory(
         runner.tick()
 
     learnt = plan.learnt or learn(
-        rows.known, plan.dataset.task, embedder, plan.dataset.questions, progress, rows.disputed
+        rows.known, plan.dataset.task, embedder, plan.dataset.questions, progress, rows.disputed, plan.dataset.weights
     )
     alone = chain_of(learnt.memory, risk)
     own = judged(runner.run(alone, rows.validation, risk), risk, call_cost)

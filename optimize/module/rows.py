@@ -4,21 +4,24 @@ import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
-from typing import Any, Literal, get_args, get_origin
+from typing import Any, Literal, cast, get_args, get_origin
 
 import dspy
 
 from demur.console import say
-from demur.data.columns import Layout
-from demur.data.dataset import Dataset, read_labels
+from demur.data.columns import Layout, own_answers
+from demur.data.dataset import Dataset, read_labels, weights_of
 from demur.data.examples import read_fields
 from demur.data.sources import name_of
+from demur.data.tables import Record
+from demur.data.truth import chance_in, right_answers
 from demur.errors import InputError
 from demur.options import CompileOptions
 from demur.own_code import imported
 from demur.programs.inputs import Inputs, Output, as_text
 from demur.programs.skills.module import OwnModule, every_predictor, inputs_of, writers_of
 from demur.question import MAX_LABELS, Matcher, Question, Task
+from demur.spreadsheet import as_written
 
 
 @dataclass(frozen=True)
@@ -94,7 +97,9 @@ def module_data(
     train, validation, test = _unseen_by(module, [[row(n, one) for n, one in enumerate(part, 1)] for part in parts])
     read_from = f"inputs from {', '.join(map(repr, inputs))}, judged on {output!r}"
     test_name = None if options.test_data is None else name_of(options.test_data)
-    dataset = Dataset(name_of(options.data), task, train + validation, test or None, read_from, test_name)
+    rows = [*train, *validation, *test]
+    weights = weights_of(rows, [cast(ExampleRow, row).example.get("demur_chance") for row in rows])
+    dataset = Dataset(name_of(options.data), task, train + validation, test or None, read_from, test_name, weights)
     return known or OwnModule(module, inputs, output), dataset, validation or None
 
 
@@ -102,10 +107,24 @@ def _examples(source: Any, module: dspy.Module, output: str, layout: Layout) -> 
     declared = inputs_of(module)
     if isinstance(source, str | os.PathLike) or hasattr(source, "columns"):
         required = [name for name, is_required in declared.items() if is_required]
-        source = [cells for _, cells in read_fields(source, layout, required, [*declared, output, "id"])]
+        records = list(read_fields(source, layout, required, [*declared, output, "id", "truth"]))
+        is_own = bool(records and own_answers(tuple(records[0].cells)))
+        source = _labelled(records, output) if is_own else [cells for _, cells in records]
     examples = [one if isinstance(one, dspy.Example) else dspy.Example(**one) for one in source]
     return [
         one if one._input_keys else one.with_inputs(*(name for name in declared if name in one)) for one in examples
+    ]
+
+
+def _labelled(decisions: Sequence[Record], output: str) -> list[dict[str, Any]]:
+    """In a file of demur's own decisions, only `truth` says what is right."""
+    filled = [Record(place, {name: as_written(cell) for name, cell in cells.items()}) for place, cells in decisions]
+    if not (filled := [row for row in filled if str(row.cells.get("truth") or "").strip()]):
+        raise InputError(f"{decisions[0].place}: These are demur's own decisions. Put the right answers in `truth`.")
+    truths = right_answers([(place, cells["truth"], str(cells.get("best_guess") or "")) for place, cells in filled], ())
+    return [
+        {**cells, output: truth, "demur_chance": chance_in(cells, place)}
+        for (place, cells), truth in zip(filled, truths, strict=True)
     ]
 
 

@@ -14,6 +14,7 @@ from demur.programs.caps import Caps
 from demur.programs.cascade import Cascade
 from demur.programs.chain import Chain
 from demur.programs.handover import MEMORY, Handover
+from demur.programs.reference import Reference
 from demur.programs.runners_up import RunnersUp
 from demur.programs.signals.registry import Setting, is_built_in, registered
 from demur.programs.skills.adviser import Adviser
@@ -125,6 +126,7 @@ class SavedProgram(Record):
     offered: list[str] = Field(default_factory=list)  # the models that it was chosen among, in the order given
     later: list[_Stage] = Field(default_factory=list)
     handover: Handover | None = None
+    reference: Reference | None = None
 
     @property
     def cards(self) -> list[ModelCard]:
@@ -153,7 +155,13 @@ class SavedProgram(Record):
         return self
 
 
-def to_state(chain: Chain, card: ModelCard, fitted_on: Iterable[str], offered: Sequence[str] = ()) -> dict[str, Any]:
+def to_state(
+    chain: Chain,
+    card: ModelCard,
+    fitted_on: Iterable[str],
+    offered: Sequence[str] = (),
+    reference: Reference | None = None,
+) -> dict[str, Any]:
     state: dict[str, Any] = {
         "format": FORMAT,
         "model": asdict(card),
@@ -170,6 +178,8 @@ def to_state(chain: Chain, card: ModelCard, fitted_on: Iterable[str], offered: S
     }
     if offered:
         state["offered"] = offered
+    if reference:
+        state["reference"] = asdict(reference)
     if isinstance(chain, Cascade):
         state["later"] = [{"model": asdict(chain.cards[name]), **_describe_stage(s)} for name, s in chain.later.items()]
         state["handover"] = asdict(chain.handover)

@@ -125,7 +125,7 @@ def test_no_more_alternatives_are_asked_for_than_a_server_lists(serve, fault, mo
     endpoint = serve(lambda call: fault if endpoint.last[2].get("top_logprobs", 0) > (most or 0) else "Hi")
     model = connect("azure-like", endpoint.url)
     for one in (lambda: model, lambda: model, lambda: reconnect(model.card, None, endpoint.url)):
-        asked = Request(model="azure-like", messages=(Message.user("Hello"),), config=Config(logprobs=10))
+        asked = Request(model=model.model, messages=(Message.user("Hello"),), config=Config(logprobs=10))
         assert one()(asked).text == "Hi"
     assert sent(endpoint, "top_logprobs") == [10, most, most, most]
 

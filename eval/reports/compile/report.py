@@ -42,6 +42,10 @@ def held_out_report(run: RunFields, results: Results, program: Program, risk: Ri
     differences = {name: comparison([compiled], [found], risk) for name, found in results.items() if name != "compiled"}
     more = _questions_to_settle(results, differences.get("chain"), risk)
     notes, gains = verdict.outlook(more), None
+    if "previous" in differences:
+        notes.insert(0, verdict.against_previous(differences["previous"], len({r.question for r in compiled})))
+    if run.get("weighted"):
+        notes.append(verdict.weighted_note(len({result.question for result in compiled}), len(compiled)))
     if "memory" in run:
         on_test = (
             comparison([results.get("uncapped", compiled)], [results["memory"]], risk) if "memory" in results else None
@@ -138,8 +142,10 @@ def write_outputs(
     source = report["model"] if calls_a_model(program) else "a memory"
     title = f"demur: {source} on {report['test_data'] or report['data']} at risk {report['risk']}"
     predictions = ([name, *result.as_row()] for name, found in results.items() for result in found)
+    state = program.dump_state()
+    report["program_checksum"] = state["checksum"]
     texts = {
-        "program.json": as_json(program.dump_state()),
+        "program.json": as_json(state),
         "report.json": as_json(report),
         "predictions.csv": as_csv([["method", *PREDICTION_COLUMNS], *predictions]),
         "report.html": page(title, report["verdict"], report["notes"], sections, first),

@@ -35,6 +35,7 @@ def main_table(report: CompileReport) -> Table:
         "calibrated" in report["methods"]
     )
     caption += "'module' is your module as it came, which always answers. " * ("module" in report["methods"])
+    caption += "'previous' is the program before this refit. " * ("previous" in report["methods"])
     caption += "'memory' is the memory alone, with no model call. " * ("memory" in report["methods"])
     caption += "'uncapped' is the compiled program without its caps. " * ("uncapped" in report["methods"])
     caption += "'answer everything' gives all of the compiled program's guesses. " * ("answer_everything" in report)

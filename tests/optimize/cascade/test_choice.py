@@ -139,3 +139,15 @@ def test_a_memory_is_the_free_first_stage():
     program = demur.load("program.json", lm, embedder=words)
     decisions = program.batch(["item 1002 about fraud fraud-1", "item 1003 about something"])
     assert [(one.answer, one.model) for one in decisions] == [("fraud", "memory"), ("legal", "scripted/model")]
+
+
+def test_a_refit_weighs_the_stages_anew_and_compare_says_why_it_cannot_run_them():
+    _, (big, small) = compiled()
+    small.engine.script.tenths = 0
+    options = {"from_program": "compiled", "model": [big, small], "auto": "light", "out": "refitted"}
+    with pytest.raises(demur.InputError, match="--model-cost again"):
+        demur.compile(items(250, 1000), **options)
+    report = demur.compile(items(250, 1000), model_cost=COSTS, **options).report
+    assert report["cascade"]["chosen"] == ["x/big"] and report["methods"]["previous"]["n"] == 100
+    with pytest.raises(demur.InputError, match="is a cascade"):
+        demur.compare([items(20, 2000)], programs=["compiled"], models=[big])

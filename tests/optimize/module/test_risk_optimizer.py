@@ -198,3 +198,18 @@ def test_the_commands_compile_ask_and_export_a_module_with_its_code(cli, serve, 
     served = mlflow.pyfunc.load_model("model").predict(pandas.DataFrame([KNOWN, UNKNOWN]))
     assert [(row["action"], row["answer"]) for row in served] == [("answer", "green"), ("refuse", None)]
     assert "model/code" in sys.modules["shop_fields"].__file__
+
+
+def test_a_modules_log_is_labelled_and_refits_it(endpoint):
+    guard(modules.predict(), out="compiled")
+    week = examples(200, 1000)
+    demur.load("compiled", module=modules.predict(), log="log.jsonl").batch(week)
+    demur.label("log.jsonl", "compiled", 120)
+    options = {"from_program": "compiled", "module": modules.predict(), "metric": is_right, "out": "refitted"}
+    with pytest.raises(demur.InputError, match="demur's own decisions"):
+        demur.compile("to_label.csv", **options)
+    sheet = pandas.read_csv("to_label.csv")
+    sheet.assign(truth=sheet.question.map({row.question: row.answer for row in week})).to_csv("done.csv", index=False)
+    assert demur.check("log.jsonl", "compiled", "done.csv")["measured"]["error_rate"] == pytest.approx(0, abs=0.01)
+    report = demur.compile("done.csv", **options).report
+    assert report["weighted"] and report["methods"]["compiled"]["S"] == pytest.approx(0.7, abs=0.2)

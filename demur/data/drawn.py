@@ -1,0 +1,57 @@
+"""Rows that `demur label` drew with unequal chances.
+
+Repeats weigh as they occur and add no evidence, which is just what a weight does. So a row is repeated by its weight.
+"""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from demur.data.dataset import Dataset
+from demur.data.split import Split, in_traffic_order, shuffled_groups, sort_by_agreement
+from demur.question import Question
+
+MEAN_COPIES = 3  # at most: finer weights would only lengthen the splits
+
+
+def only_drawn(dataset: Dataset) -> Dataset:
+    def drawn(rows: Sequence[Question]) -> list[Question]:
+        return [row for row in rows if dataset.weights.get(row, 1)]
+
+    return replace(dataset, questions=drawn(dataset.questions), held_out=dataset.held_out and drawn(dataset.held_out))
+
+
+def with_undrawn(rows: Split, dataset: Dataset) -> Split:
+    """Rows that are no random sample can still teach a memory."""
+    if not (undrawn := [row for row in dataset.questions if not dataset.weights.get(row, 1)]):
+        return rows
+    use = "The memory learns them, and they are" if rows.known else "They are"
+    warnings.warn(f"{len(undrawn):,} rows have no chance, so are no random sample. {use} in no figure.", stacklevel=2)
+    if not rows.known:
+        return rows
+    digest = dataset.task.digest
+    taken = set(map(digest, (*rows.known, *rows.disputed, *rows.test, *rows.certify)))
+    groups = shuffled_groups([row for row in undrawn if digest(row) not in taken], dataset.task, 0)
+    return replace(rows, known=[*rows.known, *sort_by_agreement(groups, 0)[0]])
+
+
+def in_proportion(rows: Split, weights: Mapping[Question, float]) -> Split:
+    """The splits that fit or measure, as fair samples of the traffic."""
+
+    def repeated(part: list[Question]) -> list[Question]:
+        if weights.keys().isdisjoint(part):
+            return part
+        counts = copies([weights.get(row, 1) for row in part]).tolist()
+        return in_traffic_order([[row] * count for row, count in zip(part, counts, strict=True)])
+
+    return replace(rows, validation=repeated(rows.validation), test=repeated(rows.test), certify=repeated(rows.certify))
+
+
+def copies(weights: Sequence[float]) -> np.ndarray:
+    """Whole numbers in proportion to the weights. What rounding takes from one row goes to the next."""
+    given = np.array(weights, dtype=float)
+    scale = min(1 / given[given > 0].min(), MEAN_COPIES / given.mean())
+    counts: np.ndarray = np.diff(np.floor(np.cumsum(scale * given) + 0.5), prepend=0).astype(int)
+    return counts

@@ -1,0 +1,126 @@
+"""The program that `--from` names: what a refit keeps of it, and how it is run beside the new one."""
+
+import warnings
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from difflib import get_close_matches
+
+import dspy
+
+from demur.data.columns import Layout
+from demur.data.dataset import Dataset, load_dataset, read_labels
+from demur.errors import InputError
+from demur.eval.scoring.runner import Runner
+from demur.models.connect import same_model
+from demur.models.embedder import Embedder
+from demur.models.several import as_list
+from demur.options import CompileOptions
+from demur.payoffs import LabelRisk
+from demur.programs.caps import Caps
+from demur.programs.cascade import Cascade
+from demur.programs.chain import Chain
+from demur.programs.decision import Decision
+from demur.programs.program import Program, ReplacedSkillWarning, load
+from demur.programs.skills.adviser import Adviser
+from demur.programs.skills.expected_value import ExactExpectedValue
+from demur.programs.skills.memory import calls_a_model, memory_of
+from demur.programs.storage import program_file
+from demur.question import Task
+from demur.risk import Risk
+
+
+def reopened(options: CompileOptions, module: dspy.Module | None, signals: Iterable[dspy.Module]) -> Program:
+    with warnings.catch_warnings(action="ignore", category=ReplacedSkillWarning):  # refitting is the remedy
+        return load(str(options.from_program), signals=signals, module=module, **options.parts or {})
+
+
+def following(previous: Program, options: CompileOptions) -> CompileOptions:
+    """A refit keeps the program's task, and its risk and caps unless given: it must not quietly drop a guarantee."""
+    if options.data is None and previous.fitted_on.isdisjoint(map(Task().digest, load_dataset().questions)):
+        raise InputError("--from needs --data, since this program was not made from the starter questions.")
+    chain, has_costs = previous.chain, bool(options.model_cost or options.call_cost)
+    if not isinstance(chain, Cascade) and (len(as_list(options.model)) > 1 or options.model_cost):
+        raise InputError("--from refits one model's program. To weigh models and their costs, compile without it.")
+    if isinstance(chain, Cascade) and any(stage.cost for stage in chain.handover.stages) and not has_costs:
+        raise InputError("A cascade's stages are weighed anew, so --from needs their --model-cost again.")
+    task, caps = chain.task, chain.caps or Caps()
+    described = read_labels(options.labels, options.layout or Layout())
+    if described and not task.labels:
+        raise InputError("--from keeps the program's task, and this one has no fixed labels. Leave out --labels.")
+    return replace(
+        options,
+        risk=previous.risk.given(Risk.parse(options.risk or previous.risk)),
+        labels={**task.labels, **{name: text for name, text in described.items() if name not in task.labels}},
+        free_text=task.free_text,
+        instructions=task.instructions,
+        max_error=caps.max_error if options.max_error is None else options.max_error,
+        max_refusals=caps.max_refusals if options.max_refusals is None else options.max_refusals,
+    )
+
+
+def carried_on(previous: Program, dataset: Dataset, options: CompileOptions) -> tuple[Dataset, Risk]:
+    """The program's own task and payoffs, with any labels that are new."""
+    task, known = dataset.task, list(previous.chain.task.labels)
+    if replace(task, labels=dict(list(task.labels.items())[: len(known)])) != previous.chain.task:
+        raise InputError("--from needs data of the program's own kind: options, fixed labels or free text.")
+    for new in list(task.labels)[len(known) :]:
+        for near in get_close_matches(new, known, 1, 0.85):
+            warnings.warn(f"If {new!r} is a slip for {near!r}, correct it: it is learnt as a new label.", stacklevel=2)
+    if not (options.layout and options.layout.question_column):  # a log calls every question `question`
+        task = replace(task, question_columns=previous.chain.task.question_columns or task.question_columns)
+    risk = Risk.parse(options.risk)
+    return replace(dataset, task=task), replace(risk, labels=tuple(task.labels)) if isinstance(
+        risk, LabelRisk
+    ) else risk
+
+
+def to_refit(previous: Program, task: Task, risk: Risk) -> Chain:
+    """A chain of its own, since a refit changes it. A memory is learnt anew, so it keeps its old labels till then."""
+    old = previous.chain
+    record = program_file.from_state(previous.dump_state(), "The program")
+    parts = program_file.own_parts(old)
+    record = record if memory_of(old) else record.model_copy(update={"task": task})
+    chain = program_file.to_chain(record, parts, program_file.own_signals(old))
+    chain.risk, chain.task = risk, task
+    if isinstance(risk, LabelRisk) and "expected_value" not in parts:
+        chain.expected_value = ExactExpectedValue()
+    return chain
+
+
+def stage_for(chain: Chain, model: str) -> Chain:
+    """The part of a cascade that this model runs, as a chain. An adviser's part is the memory that it advises."""
+    if not isinstance(chain, Cascade):
+        return chain
+    stage = chain.later.get(model, chain)
+    stage = chain if isinstance(stage.answer, Adviser) else stage
+    return Chain(stage.answer, stage.confidence, chain.expected_value, task=chain.task, risk=chain.risk)
+
+
+class AsBefore(dspy.Module):
+    """It decides by its own labels and table, whatever the new program has learnt."""
+
+    def __init__(self, chain: Chain) -> None:
+        super().__init__()
+        self.chain = chain
+
+    def forward(self, question: str, choices: list[str], risk: Risk) -> Decision:
+        decision: Decision = self.chain(question, None if self.chain.task.labels else choices, risk.plain)
+        return decision
+
+
+def as_before(previous: Program, runners: Sequence[Runner], embedder: Embedder | None) -> AsBefore | None:
+    """None where the old program's model or embedder is not at hand."""
+    chain, cards = previous.chain, previous.cards if calls_a_model(previous) else []
+    if len(cards) > len(runners) or not all(map(same_model, cards, (runner.model.card for runner in runners))):
+        return None
+    if isinstance(chain, Cascade):
+        chain.models = {card.name: runner.model for card, runner in zip(cards, runners, strict=True)}
+    if (memory := memory_of(chain)) and not memory.embedder:
+        for given in (embedder, None):
+            with suppress(InputError):
+                memory.connect(given)
+                break
+        else:
+            return None
+    return AsBefore(chain)
