@@ -372,7 +372,7 @@ def announce(job: Plan, max_calls: int | None) -> PlanReport:
     if rows.known:
         sizes["memory"] = len(rows.known)
     frequent = len(set(map(dataset.task.digest, rows.frequent)))
-    report: PlanReport = {
+    report: PlanReport = {  # type: ignore[typeddict-item]  # the keys that it may have are set below
         **job.settings,
         "split": sizes,
         "left_out": rows.overlap,

@@ -156,11 +156,12 @@ def _rows(records: Iterable[Record], name: str, layout: Layout, labels: Sequence
         row = read_row(record, number, layout)
         if row.columns.answer is None:
             raise InputError(f"{row.place}: {_no_answer_column(tuple(record.cells), layout)}")
-        if own and simplified(row.columns.answer) == "truth":
+        is_truth = simplified(row.columns.answer) == "truth"
+        if own and is_truth:
             row = replace(row, guess=as_text(record.cells[own[-1]]), chance=chance_in(record.cells, row.place))
         if as_text(row.answer):
             rows.append(row)
-        elif row.answer is None or simplified(row.columns.answer) == "truth":  # people label some rows, and stop
+        elif row.answer is None or is_truth:  # people label some rows, and stop
             unlabelled.append(row.place)
         else:
             raise InputError(f"{row.place}: The answer is empty.")

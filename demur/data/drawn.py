@@ -50,8 +50,11 @@ def in_proportion(rows: Split, weights: Mapping[Question, float]) -> Split:
 
 
 def copies(weights: Sequence[float]) -> np.ndarray:
-    """Whole numbers in proportion to the weights. What rounding takes from one row goes to the next."""
+    """Whole numbers in proportion to the weights. What rounding takes from a row goes to one of like weight."""
     given = np.array(weights, dtype=float)
     scale = min(1 / given[given > 0].min(), MEAN_COPIES / given.mean())
-    counts: np.ndarray = np.diff(np.floor(np.cumsum(scale * given) + 0.5), prepend=0).astype(int)
+    # A split's labels take turns, so in its own order the rounding could always favour the same one.
+    order = np.lexsort((np.random.default_rng(0).random(len(given)), given))
+    counts = np.zeros(len(given), dtype=int)
+    counts[order] = np.diff(np.floor(np.cumsum(scale * given[order]) + 0.5), prepend=0)
     return counts

@@ -20,7 +20,7 @@ from demur.programs.decision_log import LogWarning
 from conftest import ROOT
 from scripted import Student, item, scripted, write_items
 
-RELEASED = ROOT / "tests/fixtures/format-1/one-call.json"
+RELEASED = ROOT / "tests/fixtures/format-1/three-call.json"
 REQUESTS = [{"question": item(n).question, "choices": item(n).choices} for n in range(40)]
 WRITER = f"""
 import itertools, sys, warnings

@@ -30,6 +30,12 @@ def test_copies_follow_the_weights(weights):
     assert counts.sum() <= 3 * len(weights) and set(copies([weights[0]] * 5)) == {1}
 
 
+@pytest.mark.parametrize("turns", [(9, 1), (1, 1, 50)])
+def test_rounding_favours_no_label_where_they_take_turns(turns):
+    counts = copies(list(turns) * 300).reshape(300, -1).sum(axis=0)
+    assert counts / counts.sum() == pytest.approx(np.array(turns) / sum(turns), abs=0.01)
+
+
 def decided(rows, **columns):
     """As `label` writes them."""
     return pandas.DataFrame(rows).assign(action="answer", best_guess="billing", confidence=0.9, **columns)
@@ -37,7 +43,7 @@ def decided(rows, **columns):
 
 @slow
 def test_a_new_kind_of_ticket_is_seen_labelled_and_learnt():
-    compiled(tickets(400), payoffs=[{"label": "fraud", "action": "*", "payoff": -20}])
+    compiled(tickets(400), payoffs=[{"label": "fraud", "action": "*", "payoff": -9}])
     week = tickets(600, 1000, labels=(*LABELS, "garden tools"))
     demur.load("compiled", embedder=words, log="log.jsonl").batch(week)
     assert demur.check("log.jsonl", "compiled")["status"] == "drift"
@@ -51,9 +57,9 @@ def test_a_new_kind_of_ticket_is_seen_labelled_and_learnt():
 
     with pytest.warns(UserWarning, match="Left out the rows with no answer"):
         refit = demur.compile("to_label.csv", from_program="compiled", embedder=words, out="refitted")
-    assert refit.report["new_labels"] == ["garden tools"] and refit.report["notes"][0].startswith(
-        "The new program beats"
-    )
+    new, old = (refit.report["methods"][name]["S"] for name in ("compiled", "previous"))
+    assert refit.report["new_labels"] == ["garden tools"] and new > old + 0.1
+    assert "the old: +" in refit.report["notes"][0] and "112 rows that neither was fitted on" in refit.report["notes"][0]
     program = demur.load("refitted", embedder=words, log="later.jsonl")
     assert program.batch([{"text": "item 7 about garden tools garden tools-1"}])[0].answer == "garden tools"
     assert program.risk.table and set(demur.load("compiled").chain.answer.index.ids) < set(
