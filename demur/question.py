@@ -62,13 +62,17 @@ class Task:
     free_text: bool = False
     # Where the compiled data held its questions. That makes no other task, and no other name for a study.
     question_columns: tuple[str, ...] = field(default=(), compare=False, repr=False)
+    # A program of format 1 or 2 was calibrated on prompts that give every label a key, so it keeps them.
+    first_naming: bool = field(default=False, compare=False, repr=False)
 
     def question_in(self, request: Mapping[str, Any]) -> object:
         """A request's `question`, or else what it holds under the column or columns that were compiled from."""
         question, wanted = request.get("question"), [simplified(column) for column in self.question_columns]
         if not wanted or (question is not None and "question" not in wanted):
             return question
-        cells = {simplified(str(name)): cell for name, cell in request.items()}
+        # A served batch gives each request the others' fields as None, which must not hide another spelling.
+        given = sorted(request.items(), key=lambda item: item[1] is not None)
+        cells = {simplified(str(name)): cell for name, cell in given}
         if all(name in cells for name in wanted):
             parts = {column: cells[simplified(column)] for column in self.question_columns}
             return joined(parts) if len(parts) > 1 else cells[wanted[0]]

@@ -17,7 +17,7 @@ class _Keyed(Task):
 
 def is_keyless(task: Task) -> bool:
     """Labels such as 0 to 29 are listed without keys: beside "13. 12", the reply "12" could mean either."""
-    if not task.labels or _keeps_its_prompts(task):
+    if not task.labels or task.first_naming:
         return False
     by_key = dict(zip(option_keys(len(task.labels)), task.labels, strict=True))
     return any(by_key.get(name.upper(), name) != name for name in task.labels)
@@ -29,12 +29,8 @@ def is_by_name(task: Task) -> bool:
 
 def for_llama_cpp(task: Task) -> Task:
     """It gives the probability of a character's last piece only. Where the others matter, keys are asked for."""
-    if not task.answers_by_name or _keeps_its_prompts(task):
+    if not task.answers_by_name or task.first_naming:
         return task
     starts = {start[0] for name in task.labels if (start := _WHOLE_TOKENS.match(name)) and start[0] != name}
     is_in_doubt = any(sum(name.startswith(start) for name in task.labels) > 1 for start in starts)
     return _Keyed(**vars(task)) if is_in_doubt else task
-
-
-def _keeps_its_prompts(task: Task) -> bool:
-    return bool(getattr(task, "first_naming", True))

@@ -185,6 +185,8 @@ def to_state(
         state["handover"] = asdict(chain.handover)
     # A list, so that the order of the labels survives tools that sort an object's keys.
     state["task"]["labels"] = [list(label) for label in chain.task.labels.items()]
+    if not chain.task.first_naming:
+        del state["task"]["first_naming"]
     return records.sealed(state)
 
 
@@ -196,7 +198,8 @@ def from_state(state: object, source: str) -> SavedProgram:
     )
     body = records.unsealed(state, source, "program", FORMAT, if_edited)
     try:
-        return SavedProgram.model_validate(body | {"task": {**body["task"], "labels": dict(body["task"]["labels"])}})
+        task = {"first_naming": body["format"] < 3, **body["task"], "labels": dict(body["task"]["labels"])}
+        return SavedProgram.model_validate(body | {"task": task})
     except ValidationError as error:
         raise records.invalid(source, "program", error) from None
     except (KeyError, TypeError, ValueError):
