@@ -24,6 +24,7 @@ _SECOND_THOUGHT = re.compile(
     r"[\s,.:;!\u2026\u2014-]*"
     r"(?i:(?:it is|it's|the answer is|option|choice)\s+)?(?=(?P<named>.*))"
 )
+_NEXT_IN_A_LIST = re.compile(r"^\s*(?:[;|]|[.:!\u2013\u2014-](?=\s*\(?\w+[).]*$))\s*(?P<named>.*)")
 _LONE_KEY = re.compile(
     r"[(\[]?([A-Z]|\d+)(?=\s*(?:$|[,;:!?()\[\]\u2014-]|\.(?!\d)|(?:instead|is (?:right|correct))\b))"
 )
@@ -166,12 +167,12 @@ def _named(text: str, choices: Sequence[str]) -> set[str]:
 
 
 def _names_another(rest: str, option: str, by_key: Mapping[str, str], choices: Sequence[str]) -> bool:
-    """Whether the line goes on to a second option, as in "A (north) or C" and "A, no wait, C"."""
+    """Whether the line goes on to a second option, as in "A (north) or C", "A; C" and "A, no wait, C"."""
     own = re.escape(_plain(option))
     beyond = re.sub(rf"^[\s.:-]*(?:{own}(?!\w)|\({own}\)|\((?!or\b)[^()]*\))", "", rest, flags=re.IGNORECASE)
     if (second := _SECOND_KEY.match(beyond)) and by_key.get(second["key"].upper(), option) != option:
         return True
-    for thought in _SECOND_THOUGHT.finditer(_EXPLAINS.split(beyond)[0]):
+    for thought in (*_NEXT_IN_A_LIST.finditer(beyond), *_SECOND_THOUGHT.finditer(_EXPLAINS.split(beyond)[0])):
         key = _LONE_KEY.match(thought["named"])
         if ({by_key.get(key[1], option)} if key else _named(thought["named"].rstrip(")"), choices)) - {option}:
             return True
