@@ -97,8 +97,11 @@ class Program(Awaitable, Parameter):
     def get_lm(self) -> Model:
         return self.lm
 
-    def forward(self, question: str, choices: list[str] | None = None, risk: RiskLike | None = None) -> Decision:
-        return self.respond(question, choices, risk)
+    def forward(
+        self, question: str | Mapping[str, Any], choices: list[str] | None = None, risk: RiskLike | None = None
+    ) -> Decision:
+        text, its_choices, its_risk = self.arguments(question)
+        return self.respond(text, its_choices if choices is None else choices, its_risk if risk is None else risk)
 
     def respond(self, question: str, choices: list[str] | None, risk: RiskLike | None) -> Decision:
         """Every decision passes through here."""

@@ -138,8 +138,10 @@ def _signature(program: Program) -> ModelSignature:
     text, number = DataType.string, DataType.double
     rival = Object([Property("answer", text), Property("probability", number)])
     row = Object([*(Property(name, text) for name in ("id", "text", "label")), Property("similarity", number)])
+    columns = [name for name in program.chain.task.question_columns if name not in ("question", "choices", "risk")]
     inputs = [
-        ColSpec(text, "question"),
+        ColSpec(text, "question", required=not columns),
+        *(ColSpec(AnyType(), name, required=False) for name in columns),  # one of several may hold numbers
         ColSpec(Array(text), "choices", required=_takes_choices(program)),
         ColSpec(text, "risk", required=False),
     ]
