@@ -6,7 +6,9 @@ import math
 import re
 import warnings
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
+from zipfile import ZIP_DEFLATED, ZipFile
 
 EXCEL_ROWS = 1_048_576
 EXCEL_CHARACTERS = 32_767  # in a cell
@@ -37,6 +39,7 @@ def as_csv(rows: Iterable[Sequence[object]]) -> str:
 def write_workbook(path: Path, rows: Iterable[Sequence[object]]) -> None:
     """The first row is the header. Rows that one sheet has no room for go on under it in another."""
     import openpyxl
+    from openpyxl.writer.excel import ExcelWriter
 
     def cell(value: object) -> object:
         if value is None or (isinstance(value, int | float) and abs(value) < 1e15):  # Excel keeps 15 digits
@@ -52,10 +55,17 @@ def write_workbook(path: Path, rows: Iterable[Sequence[object]]) -> None:
 
     book, body = openpyxl.Workbook(write_only=True), iter(rows)
     sheet, header = book.create_sheet(), next(body)
-    sheet.append(list(map(cell, header)))
-    for number, row in enumerate(body):
-        if number and number % (EXCEL_ROWS - 1) == 0:
-            sheet = book.create_sheet()
-            sheet.append(list(map(cell, header)))
-        sheet.append(list(map(cell, row)))
-    book.save(path)
+    # What a full disk leaves open would fail again when it is collected, and print a traceback.
+    try:
+        sheet.append(list(map(cell, header)))
+        for number, row in enumerate(body):
+            if number and number % (EXCEL_ROWS - 1) == 0:
+                sheet = book.create_sheet()
+                sheet.append(list(map(cell, header)))
+            sheet.append(list(map(cell, row)))
+        with ZipFile(path, "w", ZIP_DEFLATED) as archive:
+            ExcelWriter(book, archive).write_data()
+    finally:
+        for unfinished in (one for one in book if not one.closed):
+            with suppress(Exception):
+                unfinished.close()
