@@ -2,13 +2,14 @@
 
 import json
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, cast
 
 from typer import Argument
 
+from demur.cells import simplified
 from demur.cli import decisions
 from demur.cli.options import Json, imported, with_flags_of
 from demur.data.columns import Layout
@@ -78,7 +79,14 @@ def ask(
     default = program.risk if program else Risk(1, 0) if method == "no-risk" else None
     risk = Risk.parse(options.risk) if options.risk else default
 
+    # `check` takes a row's payoffs from its `risk`, and else from the saved program.
+    risk_is_input = isinstance(program, Guarded) and "risk" in program.inputs
+    states_risk = risk_is_input or bool(program and str(risk) != str(program.risk))
+
     def requests() -> Iterator[Request]:
+        return map(_without_risk_column, read()) if states_risk and not risk_is_input else read()
+
+    def read() -> Iterator[Request]:
         if question is None and isinstance(program, Guarded):
             return read_module_requests(options.data, layout, program, Risk.parse(risk))
         if question is None:
@@ -94,9 +102,10 @@ def ask(
     lm = program.lm if program else for_application(_model_for_a_method(options), cache=options.cache)
     decider = program or hand_written(str(method), task, reasoning=lm.reasons(options.reasoning))
     jobs = each_ready(decider, requests(), lambda request: request.question)
-    decided = ordered_map(partial(_decide, lm, options.raise_errors), jobs, options.threads or default_threads(lm))
+    decide = partial(_decide, lm, options.raise_errors, states_risk)
+    decided = ordered_map(decide, jobs, options.threads or default_threads(lm))
     further = [*OF_STAGES * bool(program and program.has_stages), *["prediction"] * isinstance(program, Guarded)]
-    further += ["log_id"] * bool(options.log)
+    further += ["risk"] * states_risk + ["log_id"] * bool(options.log)
     with Ticker(total, quiet=question is not None) as ticker:
         ticker.stage("Deciding")
         has_memory = bool(memory_of(decider))
@@ -174,13 +183,22 @@ def _survey(requests: Iterable["Request"]) -> tuple[int, list[str]]:
     return total, list(columns)
 
 
-def _decide(lm: "Model", raise_errors: bool, job: tuple[Any, "Request"]) -> tuple["Request", dict[str, Any]]:
+def _without_risk_column(request: "Request") -> "Request":
+    """The decision's own `risk` takes its place."""
+    return replace(
+        request, columns={name: cell for name, cell in request.columns.items() if simplified(name) != "risk"}
+    )
+
+
+def _decide(
+    lm: "Model", raise_errors: bool, states_risk: bool, job: tuple[Any, "Request"]
+) -> tuple["Request", dict[str, Any]]:
     decider, request = job
     with lm.in_use():
         decision = getattr(decider, "respond", decider)(request.question, request.choices, request.risk)
     if decision.error and raise_errors:
         raise ModelError(decision.error)
-    fields = decision.as_dict()
+    fields = decision.as_dict() | ({"risk": str(request.risk)} if states_risk else {})
     if logged := fields.get("id"):  # a row of a file keeps its own id
         fields |= {"id": request.id or logged, "log_id": logged}
     return request, fields

@@ -1,24 +1,27 @@
 """Decisions as they are made: for a person, as JSON Lines, or into a file."""
 
 import os
+import warnings
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from demur.cells import as_text, simplified
 from demur.cli import show
 from demur.cli.out import NOT_WRITTEN, WRITERS, writing
 from demur.console import say
 from demur.errors import InputError
 from demur.progress import Ticker
+from demur.spreadsheet import as_written
 
 if TYPE_CHECKING:
     from demur.data.requests import Request
 
 
 def check_out(out: Path | None, *inputs: str | os.PathLike[str] | None) -> None:
-    """Stop, before any call is paid for, at an `out` that cannot be written or would replace one of `inputs`."""
+    """Stop, before any call is paid for, at an `out` that cannot be written or would replace `inputs` or work."""
     if out is None:
         return
     if out.is_dir():
@@ -28,6 +31,36 @@ def check_out(out: Path | None, *inputs: str | os.PathLike[str] | None) -> None:
             raise InputError(f"--out {out} would overwrite what this command uses ({given}). Name another file.")
     if out.suffix.lower() in NOT_WRITTEN:
         raise InputError(f"Cannot write --out {out}: its name must end in one of {', '.join(WRITERS)}.")
+    if out.is_file() and (work := _work_in(out, [Path(given).expanduser() for given in inputs if given])):
+        raise InputError(f"--out {out} already holds {work}, which would be lost. Name another file.")
+
+
+def _work_in(out: Path, inputs: Sequence[Path]) -> str:
+    from demur.programs.decision_log import starts_a_log
+
+    with suppress(OSError), out.open("rb") as file:
+        if (start := file.read(100)).strip() and starts_a_log(start):
+            return "a decision log"
+    # An earlier run may have carried an input's own truths along, and those are not lost.
+    truths = _truths(out)
+    return "labels" if truths and not any(truths <= _truths(given) for given in inputs) else ""
+
+
+def _truths(path: Path) -> Counter[str]:
+    """What people have filled in, as far as the file can be read."""
+    from demur.data.columns import NamedColumns
+    from demur.data.tables import read_file
+
+    truths = Counter[str]()
+    for encoding in ("utf-8-sig", "utf-16", "latin-1"):  # a spreadsheet may have saved it again
+        layout, found = NamedColumns(wanted=(("", ("truth",)),), encoding=encoding), Counter[str]()
+        with suppress(InputError), warnings.catch_warnings(action="ignore"):
+            for _, cells in read_file(path, layout):
+                filled = (as_text(as_written(cell)) for name, cell in cells.items() if simplified(name) == "truth")
+                found.update(filter(None, filled))
+            return found
+        truths = max(truths, found, key=Counter.total)
+    return truths
 
 
 def _is_read(out: Path, source: Path) -> bool:
@@ -51,7 +84,6 @@ def report(
     """`columns` are the input's. `further` names more fields of the decisions, which become the last columns."""
     from demur.programs.decision import FIELDS, WHERE_KNOWN
 
-    check_out(out)
     last = [*WHERE_KNOWN * has_memory]
     last += [name for name in further if name not in (*FIELDS, *last)]
     carried = _carried_names(columns, ["id", *FIELDS, *last])
