@@ -16,6 +16,7 @@ from demur.percentages import Scale
 from demur.question import fold
 
 FEWEST_QUESTIONS = 20
+MOST_LISTED = 20  # models, in a message
 
 
 class ModelLog(NamedTuple):
@@ -83,9 +84,12 @@ def by_model(
     right, guesses = np.zeros(raw.shape, dtype=bool), np.full(raw.shape, "", dtype=object)
     raw[cells], right[cells], guesses[cells] = log.confidences, log.correct, given or ""
     if (shared := int(np.isfinite(raw).all(axis=1).sum())) < max(FEWEST_QUESTIONS, len(raw) / 2):
+        counts = [f"{name!r} {count:,}" for name, count in Counter(names).most_common()]
+        listed = ", ".join(counts[:MOST_LISTED]) + ", …" * (len(counts) > MOST_LISTED)
         raise InputError(
-            f"Only {shared:,} of the {len(raw):,} questions have a row for every model. Choosing among models needs "
-            f"all of them on most questions, and on at least {FEWEST_QUESTIONS}. Check --id-column, or drop a model."
+            f"Only {shared:,} of the {len(raw):,} questions have a row for every model. Rows by model: {listed}. "
+            f"Choosing among models needs all of them on most questions, and on at least {FEWEST_QUESTIONS}. "
+            "Spell each model in one way, check --id-column, or drop a model."
         )
     if lacking := [f"{name} {n:,}" for name, n in zip(columns, np.isnan(raw).sum(axis=0), strict=True) if n]:
         warnings.warn(
