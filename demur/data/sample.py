@@ -17,7 +17,11 @@ SAMPLE_ROWS = 50
 LONG_TEXT = 80  # characters, on average
 # These give the answer away, so they are no part of a question.
 _ABOUT_THE_ANSWER = re.compile("answer|cot|explanation|proof|rationale|reason|reply|resolution|response|solution")
-_ID = re.compile(r"#?\d+(?:\.0)?|[A-Za-z]+(?:[-_#]\d|\d{3})[\d_-]*|(?=.*\d)[0-9A-Fa-f-]{16,}")
+_ID = re.compile(
+    r"#?\d+(?:\.0)?|[A-Za-z]+(?:[-_#]\d|\d{3})[\d_-]*|(?=.*\d)[0-9A-Fa-f-]{16,}"
+    r"|(?:[A-Z]+|(?i:ticket|case|ref|no)\.?) #?\d{3}[\d_-]*"
+)
+LONGEST_FILLER = 12  # characters, of what stands for a missing id, such as "n/a" or "not assigned"
 
 
 def sampled(records: Iterator[Record]) -> tuple[list[Record], Iterator[Record]]:
@@ -31,17 +35,23 @@ def without_ids(layout: InformedLayout, sample: Sequence[Record]) -> InformedLay
     if layout.question_column or not sample:
         return layout
     texts = _texts(sample)
-    worded = [name for name, cells in texts.items() if any(len(cell.split()) > 1 for cell in cells)]
-    ids = tuple(name for name in texts if simplified(name) in QUESTION_NAMES and all(map(_ID.fullmatch, texts[name])))
+    worded = [name for name, cells in texts.items() if any(" " in c and not _ID.fullmatch(c) for c in cells)]
+    ids = tuple(name for name in texts if simplified(name) in QUESTION_NAMES and _are_ids(texts[name]))
     # Where a table has no words at all, its `question` or `text` is one, such as a number to factorise.
     informed = replace(layout, ids=tuple(name for name in ids if worded or simplified(name) in ("ticket", "message")))
     if informed.ids and not informed.questions_among(tuple(sample[0].cells)):
         likely = max(worded, key=lambda name: _length(texts[name]), default="NAME")
+        example = next(filter(_ID.fullmatch, texts[informed.ids[0]]))
         raise InputError(
-            f"{sample[0].place}: The column {informed.ids[0]!r} holds ids, such as {texts[informed.ids[0]][0]}. "
+            f"{sample[0].place}: The column {informed.ids[0]!r} holds ids, such as {example}. "
             f"Name the column of questions, as in --question-column {likely!r}."
         )
     return informed
+
+
+def _are_ids(cells: Sequence[str]) -> bool:
+    others = [cell for cell in cells if not _ID.fullmatch(cell)]
+    return 2 * len(others) <= len(cells) and all(len(cell) <= LONGEST_FILLER for cell in others)
 
 
 def named_labels(layout: Layout, sample: Sequence[Record]) -> str | None:

@@ -77,6 +77,14 @@ def test_ids_are_not_questions(one):
     assert asked("data.csv", column="Ticket") == asked(saved(f"question\n{one}\n", "b.csv")) == [one]
 
 
+@pytest.mark.parametrize("ids", [("n/a", "48211"), ("ABC 48211", "ABC 48212"), ("Case #48211", "-")])
+def test_ids_may_have_gaps_and_spaces(ids):
+    rows = "".join(f"{one},Paid twice\n" for one in ids)
+    with pytest.raises(InputError, match=r"'Ticket' holds ids.*48211.*--question-column 'Description'"):
+        asked(saved(f"Ticket,Description\n{rows}"))
+    assert len(asked(saved(f"Ticket,Description\n{rows}My parcel is late,Again\n"))) == 3
+
+
 def test_a_task_remembers_its_column_and_is_still_the_same_task():
     task = load_dataset(saved("Note,text,label\nx,a,1\ny,b,2\n"), layout=Layout("note")).task
     assert task.question_columns == ("Note",)
