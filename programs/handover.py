@@ -95,7 +95,7 @@ class Handover:
         for asked in range(1, len(self.stages) + 1):
             chances = self.chances(odds[:, :asked], None if guesses is None else guesses[:, :asked])
             for column, values in zip(ends, (asked, *best_of(chances), np.isnan(chances[:, -1])), strict=True):
-                column[going] = np.broadcast_to(values, rows)[going]
+                column[going] = np.broadcast_to(np.asarray(values), rows)[going]
             going = going & self._goes_on(chances, risk)
         return ends
 

@@ -60,7 +60,8 @@ def cascade_report(
         interval = mean_interval(ours - theirs, worst - best, best - worst, independent)
         gain = {"mean": float(np.mean(ours - theirs)), "interval": list(interval), "n": len(ours)}
         summary = (
-            f"Chosen: the cascade {named(chosen)}. In cross-validation it beat every single model by more than noise."
+            f"Chosen: the cascade {named(chosen)}. Going by the labels and by every model's confidence, which "
+            "evens out lucky errors, it beat each single model by more than noise."
             if chosen == cascade
             else f"Chosen: {named(chosen)} alone. No cascade beat it by more than noise in cross-validation."
         )

@@ -4,7 +4,6 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from scipy.optimize import brentq
 from scipy.special import expit, softmax
 
 from demur.data.repeats import Repeats
@@ -160,10 +159,8 @@ def _outlook(
         shares = (np.cumsum(weights) - weights / 2) / weights.sum()
         outcomes = np.interp((np.arange(OUTCOMES) + 0.5) / OUTCOMES, shares, changes)
         if kept is not None:
-            outcomes -= brentq(_excess, -40, 40, args=(kept, weights, weights @ expit(before)))
+            # Between the means: where the second opinion is decisive, moving a mean would take a huge shift of each.
+            was, became = (log_odds(np.average(expit(odds), weights=weights)) for odds in (before, kept))
+            outcomes -= became - was
         outlook.append(tuple(outcomes.round(4).tolist()))
     return tuple(knots.tolist()), tuple(outlook)
-
-
-def _excess(shift: float, odds: np.ndarray, weights: np.ndarray, total: float) -> float:
-    return float(weights @ expit(odds - shift) - total)

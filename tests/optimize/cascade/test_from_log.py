@@ -122,3 +122,20 @@ def test_mistakes_are_named(policy):
     ):
         with pytest.raises(demur.InputError, match=message):
             wrong()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(3))
+def test_a_decisive_second_opinion_is_asked_for_at_high_stakes(seed):
+    rng = np.random.default_rng(seed)
+    ease, ids = rng.random(400), np.arange(400)
+    knows = {"small": ease < 0.6, "big": ease < 0.95}
+    log = pandas.concat(
+        pandas.DataFrame({"id": ids, "model": name, "confidence": np.where(right, 0.999, 0.5), "correct": right})
+        for name, right in knows.items()
+    )
+    answers = np.where(log.correct, "right", log.model)
+    policy = demur.calibrate(
+        log.confidence, log.correct, "1,-8", ids=log.id, models=log.model, answers=answers, model_cost=COSTS
+    )
+    assert policy.step({"small": 0.5}, "1,-20", answers={"small": "x"}).action == "ask"
