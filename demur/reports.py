@@ -148,6 +148,8 @@ class PlanReport(Settings):
     left_out: int
     frequent: NotRequired[Frequent]
     weighted: NotRequired[bool]  # whether `label` drew the rows, so that the splits repeat some
+    unfair: NotRequired[str]  # why the rows are no sample of the traffic, so that no figure holds for it
+    own_judge: NotRequired[bool]  # whether the user's `match` or metric said what is right
     new_labels: NotRequired[list[str]]  # that a refit has learnt
     estimate: Estimate
 

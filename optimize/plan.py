@@ -166,6 +166,11 @@ def make_plan(options: CompileOptions) -> Plan:
     risk = by_label(risk, dataset.task, options.payoffs, options.refuse_labels, (options.layout or Layout()).encoding)
     options = replace(options, risk=risk, signals=[*options.signals, *_specialists_for(dataset, options)])
     embedder = _embedder_for(dataset, options, previous)
+    if dataset.unfair and not embedder:
+        raise InputError(
+            f"These decisions are no random sample, so they cannot fit a calibrator: {dataset.unfair}. "
+            "Label a sample from `demur label`, from the top down."
+        )
 
     models = reach_models(options, previous, module)
     model = max(models, key=lambda one: one.prefills)  # one split serves all, so the slowest sets its sizes
@@ -372,8 +377,8 @@ def announce(job: Plan, max_calls: int | None) -> PlanReport:
     if rows.known:
         sizes["memory"] = len(rows.known)
     frequent = len(set(map(dataset.task.digest, rows.frequent)))
-    report: PlanReport = {  # type: ignore[typeddict-item]  # the keys that it may have are set below
-        **job.settings,
+    report: PlanReport = {
+        **job.settings,  # type: ignore[typeddict-item]  # the keys that it may have are set below
         "split": sizes,
         "left_out": rows.overlap,
         "frequent": {"questions": frequent, "share": sum(rows.frequent.values())},
@@ -381,6 +386,10 @@ def announce(job: Plan, max_calls: int | None) -> PlanReport:
     }
     if dataset.weights:
         report["weighted"] = True
+    if dataset.unfair:
+        report["unfair"] = dataset.unfair
+    if options.match or options.metric:
+        report["own_judge"] = True
     if job.new_labels:
         report["new_labels"] = list(job.new_labels)
     return report

@@ -7,10 +7,13 @@ from demur.console import say
 from demur.data.split import Split, shuffled_groups, sort_by_agreement
 from demur.errors import InputError, OutOfCalls
 from demur.eval.scoring.runner import Runner
-from demur.optimize.calibration.chain import evidence, fitted, raw_results
+from demur.eval.scoring.score import independent
+from demur.optimize.calibration.chain import evidence, fitted, raw_results, variant
 from demur.optimize.calibration.diagnosis import diagnose
+from demur.optimize.calibration.update import updated
 from demur.optimize.search.assess import assess
 from demur.optimize.search.optimizer import Found, Trial
+from demur.programs.calibrator import CurveCalibrator
 from demur.programs.chain import Chain
 from demur.programs.program import Program
 from demur.programs.skills.confidence import needs_logprobs
@@ -18,13 +21,20 @@ from demur.programs.skills.memory import memory_of
 from demur.question import Question
 
 
-def refit(chain: Chain, validation: Sequence[Question], runner: Runner, *, has_logprobs: bool) -> Found:
-    """The same prompts with a new calibrator."""
+def refit(
+    chain: Chain, validation: Sequence[Question], runner: Runner, *, has_logprobs: bool, earlier_labels: int = 0
+) -> Found:
+    """The same prompts with a new calibrator. The old one is built on, if its `earlier_labels` outweigh these."""
     if needs_logprobs(chain.confidence) and not has_logprobs:
         raise InputError("This program relies on token probabilities, which this model lacks. Compile without --from.")
     if not has_logprobs and hasattr(chain.answer, "step"):
         chain.answer.step.config = {}
     assessment, fitted = assess(chain, validation, runner)
+    if 2 * len(set(validation)) < earlier_labels and isinstance(chain.calibrator, CurveCalibrator):
+        raw, right = evidence(chain, results := raw_results(chain, validation, runner))
+        if len(raw):
+            curve = updated(chain.calibrator, raw, right, independent(results) / len(results))
+            fitted = variant(chain, calibrator=curve, caps=None)
     return Found(fitted, None, [Trial(0, {"chain": "refitted"}, assessment)], 0)
 
 

@@ -143,7 +143,10 @@ def _find(plan: Plan, tracker: Tracker) -> Found:
 
 def _refit(plan: Plan, previous: Chain, has_logprobs: Callable[[], bool], log: Callable[[Trial], None]) -> Found:
     plan.runner.ticker.stage("Refitting")
-    found = refit(previous, plan.split.validation, plan.runner, has_logprobs=has_logprobs())
+    # The old calibrator says nothing of another model, or of a part that may have been replaced.
+    still_holds = plan.before and (plan.module or not plan.options.parts)
+    earlier = len(plan.fitted_before) if still_holds else 0
+    found = refit(previous, plan.split.validation, plan.runner, has_logprobs=has_logprobs(), earlier_labels=earlier)
     log(found.trials[0])
     return found
 

@@ -12,6 +12,7 @@ from demur.cli.options import Json, with_flags_of
 from demur.data.columns import Layout
 from demur.errors import InputError
 from demur.flags import flag
+from demur.question import Matcher
 
 NEEDS_ATTENTION = 3
 ABOUT_QUESTIONS = ("question_column", "answer_column", "choice_columns", "id_column", "answer_format")
@@ -36,6 +37,7 @@ class Watching:
 class CheckOptions(Watching):
     labelled: Sequence[Path] = flag((), list[Path], "A file from demur label, with its truth filled in. Repeats.")
     out: Path = flag(Path(), Path, "The folder for check.html and check.json.")
+    match: Matcher | None = flag(None, str, "Your judge of free text, as module:function.")
 
 
 @with_flags_of(CheckOptions, without=ABOUT_QUESTIONS)
@@ -54,7 +56,7 @@ def check(
     from demur.monitoring.page import summary
 
     labelled = [*options.labelled, *(more or ())]
-    report = run(log, program, labelled, out=options.out, risk=options.risk, layout=options.layout)
+    report = run(log, program, labelled, out=options.out, risk=options.risk, layout=options.layout, match=options.match)
     if as_json:
         show.as_json(report, indent=2)
     else:

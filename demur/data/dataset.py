@@ -14,22 +14,19 @@ from typing import Any
 
 from demur.data import answers
 from demur.data.columns import InformedLayout, Layout, NamedColumns, own_answers, simplified
+from demur.data.fairness import why_unfair
 from demur.data.hub import NAMED
 from demur.data.parts import is_hidden
 from demur.data.rows import Row, read_row
 from demur.data.sample import named_labels, sampled, warn_of_unread_text, without_ids
 from demur.data.sources import name_of, read_source
 from demur.data.tables import Record, as_text, read_file
-from demur.data.truth import as_label, chance_in, right_answers
+from demur.data.truth import as_label, chance_in, right_answers, truth_in
 from demur.errors import InputError
 from demur.question import Question, Task
 from demur.spreadsheet import as_written
 
 MAX_ROWS = 2_000_000
-NOT_DRAWN = (
-    "Only some of these decisions are labelled, and `demur label` did not draw them. Unless they were picked at "
-    "random, the confidences and the figures will not hold for your traffic."
-)
 _LABEL_COLUMNS = (("", ("label",)),)
 
 Labels = Mapping[str, str] | Sequence[str] | str | os.PathLike[str] | None
@@ -44,6 +41,7 @@ class Dataset:
     read_from: str = ""  # the columns used, in words
     test_name: str | None = None
     weights: Mapping[Question, float] = field(default_factory=dict)  # where `demur label` drew the rows
+    unfair: str | None = None  # why these, which are demur's own decisions, cannot stand for its traffic
 
     @property
     def fingerprint(self) -> str:
@@ -74,16 +72,18 @@ def load_dataset(
     """
     layout, described = InformedLayout.of(layout or Layout()), read_labels(labels, layout or Layout())
     records, evaluation = read_source(data, layout, seed, labelled=True)
-    if test_data is not None:
+    if has_test_data := test_data is not None:
         whole, its_evaluation = read_source(test_data, layout, seed, labelled=True)
         evaluation = its_evaluation or whole
     sample, records = sampled(records)
     layout = without_ids(layout, sample)
     if (names := named_labels(layout, sample)) and not (described and all(map(str.isdigit, described))):
         layout = replace(layout, answer_column=names)
-    parts = [_rows(records, name_of(data), layout, list(described))]
+    main, unfair = _rows(records, name_of(data), layout, list(described))
+    parts = [main]
     if evaluation:
-        parts.append(_rows(evaluation, name_of(data if test_data is None else test_data), layout, list(described)))
+        tested, unfair_test = _rows(evaluation, name_of(test_data if has_test_data else data), layout, list(described))
+        parts, unfair = [main, tested], unfair or unfair_test
         if all(is_hidden(row.answer) for row in parts[1]) and not any(is_hidden(row.answer) for row in parts[0]):
             raise InputError(f"{parts[1][0].place}: Every test label is hidden as -1. Leave out --test-data.")
     columns = parts[0][0].columns
@@ -124,7 +124,7 @@ def load_dataset(
         for question, weight in weights_of(read, [row.chance for row in rows]).items()
     }
     held_out = questions[1] if evaluation else None
-    return Dataset(name_of(data), task, questions[0], held_out, read_from, test_name, weights)
+    return Dataset(name_of(data), task, questions[0], held_out, read_from, test_name, {} if unfair else weights, unfair)
 
 
 def weights_of(rows: Sequence[Question], chances: Sequence[float | None]) -> dict[Question, float]:
@@ -146,8 +146,9 @@ def _with_new_labels(parts: list[list[Row]], described: dict[str, str]) -> tuple
     return spelt, described | dict.fromkeys(sorted(known[len(described) :]), "")
 
 
-def _rows(records: Iterable[Record], name: str, layout: Layout, labels: Sequence[str]) -> list[Row]:
-    rows, unlabelled = [], []
+def _rows(records: Iterable[Record], name: str, layout: Layout, labels: Sequence[str]) -> tuple[list[Row], str | None]:
+    """The labelled rows; and, if they are demur's own decisions, any reason why they are no fair sample."""
+    rows, unlabelled, decided = [], [], []
     for number, record in enumerate(records, 1):
         if number > MAX_ROWS:
             raise InputError(f"{name} has more than the limit of {MAX_ROWS:,} rows. A sample of it is enough.")
@@ -159,6 +160,8 @@ def _rows(records: Iterable[Record], name: str, layout: Layout, labels: Sequence
         is_truth = simplified(row.columns.answer) == "truth"
         if own and is_truth:
             row = replace(row, guess=as_text(record.cells[own[-1]]), chance=chance_in(record.cells, row.place))
+            row = row if truth_in(row.answer) else replace(row, answer=None)
+            decided.append((row, record.cells))
         if as_text(row.answer):
             rows.append(row)
         elif row.answer is None or is_truth:  # people label some rows, and stop
@@ -170,11 +173,10 @@ def _rows(records: Iterable[Record], name: str, layout: Layout, labels: Sequence
     if unlabelled:
         warnings.warn(f"Left out the rows with no answer ({len(unlabelled):,}), from {unlabelled[0]}.", stacklevel=3)
     if any(row.guess is None for row in rows):
-        return rows
-    if unlabelled and not any(row.chance for row in rows):
-        warnings.warn(NOT_DRAWN, stacklevel=3)
+        return rows, None
     truths = right_answers([(row.place, row.answer, row.guess or "") for row in rows], labels)
-    return [replace(row, answer=truth) for row, truth in zip(rows, truths, strict=True)]
+    rows = [replace(row, answer=truth) for row, truth in zip(rows, truths, strict=True)]
+    return rows, why_unfair(decided, {row.place: row.answer for row in rows})
 
 
 def _no_answer_column(names: tuple[str, ...], layout: Layout) -> str:

@@ -7,13 +7,10 @@ import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-import numpy as np
-
 from demur.data.dataset import Dataset
+from demur.data.repeats import copies
 from demur.data.split import Split, in_traffic_order, shuffled_groups, sort_by_agreement
 from demur.question import Question
-
-MEAN_COPIES = 3  # at most: finer weights would only lengthen the splits
 
 
 def only_drawn(dataset: Dataset) -> Dataset:
@@ -47,14 +44,3 @@ def in_proportion(rows: Split, weights: Mapping[Question, float]) -> Split:
         return in_traffic_order([[row] * count for row, count in zip(part, counts, strict=True)])
 
     return replace(rows, validation=repeated(rows.validation), test=repeated(rows.test), certify=repeated(rows.certify))
-
-
-def copies(weights: Sequence[float]) -> np.ndarray:
-    """Whole numbers in proportion to the weights. What rounding takes from a row goes to one of like weight."""
-    given = np.array(weights, dtype=float)
-    scale = min(1 / given[given > 0].min(), MEAN_COPIES / given.mean())
-    # A split's labels take turns, so in its own order the rounding could always favour the same one.
-    order = np.lexsort((np.random.default_rng(0).random(len(given)), given))
-    counts = np.zeros(len(given), dtype=int)
-    counts[order] = np.diff(np.floor(np.cumsum(scale * given[order]) + 0.5), prepend=0)
-    return counts

@@ -11,18 +11,16 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from demur.data.columns import ID_NAMES, QUESTION_NAMES, Layout, NamedColumns, simplified
-from demur.data.repeats import Repeats
+from demur.data.fairness import only_mistakes
+from demur.data.repeats import Repeats, copies
 from demur.data.tables import as_text, read_file
+from demur.data.truth import SPELLINGS, chance_in, truth_in
 from demur.errors import InputError
 from demur.percentages import ROUNDING, Scale, from_percent, read_number
 from demur.question import fold
 
 CONFIDENCE_NAMES = ("confidence", "conf", "probability", "prob", "score", "confidencescore", "confidencepercent")
-CORRECT_NAMES = ("correct", "iscorrect", "wascorrect", "right", "correctness")
-SPELLINGS = {
-    **dict.fromkeys(("1", "1.0", "true", "t", "yes", "y", "right", "correct"), 1.0),
-    **dict.fromkeys(("0", "0.0", "false", "f", "no", "n", "wrong", "incorrect"), 0.0),
-}
+CORRECT_NAMES = ("correct", "iscorrect", "wascorrect", "right", "correctness", "truth")
 HIGHEST_RATING = 0.1  # a log that stops at 10 holds ratings, where 1.0 is the lowest and not certainty
 
 Place = Callable[[int], str]
@@ -65,12 +63,17 @@ def read_log(
         *named,
     )
     layout = NamedColumns(wanted=wanted, encoding=encoding, sheet=sheet)
-    places, confidences, correct, models = [], [], [], set()
+    places, confidences, correct, models, passed_over = [], [], [], set(), 0
     names: list[dict[str, str]] = []
+    chances: list[float | None] = []
     for place, cells in read_file(path, layout):
         found = layout.find(tuple(cells), place)
         confidence, right, *others = (cells[name] for name in found)
-        if all(as_text(cell) == value for cell, (_, value) in zip(others, conditions, strict=False)):
+        is_drawn = simplified(found[1]) == "truth" and "chance" in map(simplified, cells)
+        if is_drawn and not (truth_in(right) and chance_in(cells, place)):
+            passed_over += 1
+        elif all(as_text(cell) == value for cell, (_, value) in zip(others, conditions, strict=False)):
+            chances.append(chance_in(cells, place) if is_drawn else None)
             naming = found[-len(named) :] if named else _naming_columns(tuple(cells))
             names.append({column: _name(cells[column], column) for column in naming})
             if len(parts) > 1:  # rows are of one question only if they agree in all of its parts
@@ -79,6 +82,8 @@ def read_log(
             confidences.append(confidence)
             correct.append(right)
             models.add(as_text(cells.get("model") or cells.get("Model")))
+    if passed_over:
+        warnings.warn(f"Left out the rows of {path} with no truth or no chance ({passed_over:,}).", stacklevel=2)
     if not places:
         raise InputError(f"{path} holds no rows{' that match --where' if where else ''}.")
     if len(models - {""}) > 1:
@@ -88,12 +93,23 @@ def read_log(
             stacklevel=2,
         )
     log = as_log(confidences, correct, places.__getitem__)
+    if passed_over and only_mistakes(1.0 - log.correct):
+        raise InputError(f"Only the mistakes in {path} are marked. Write 1 beside the right answers too.")
     columns = [[row.get(column, "") for row in names] for column in set().union(*names)]
     # One value all down a column, such as a prompt's template, does not name questions whose confidences differ.
     log.repeats = _repeats(
         [column for column in columns if named or len(set(column)) > 1 or not np.ptp(log.confidences)]
     )
-    return log
+    return _in_proportion(log, [1 / chance for chance in chances if chance]) if all(chances) else log
+
+
+def _in_proportion(log: Log, weights: Sequence[float]) -> Log:
+    """Rows that `demur label` drew, as a fair sample of the traffic. Copies add weight, and no evidence."""
+    rows = np.repeat(np.arange(len(weights)), copies(weights))
+    fair = Log(log.confidences[rows], log.correct[rows], log.scale)
+    questions = np.unique(log.repeats.question[rows] if log.repeats else rows, return_inverse=True)[1]
+    fair.repeats = Repeats(questions, np.zeros(len(rows), dtype=bool))
+    return fair
 
 
 @lru_cache(maxsize=256)

@@ -1,7 +1,7 @@
 """Questions that recur. Their rows weigh as often as they occur, but stand or fall together."""
 
 from collections import Counter
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 FREQUENT_SHARE = 1 / 300  # of all rows
 FREQUENT_TIMES = 3  # the copies of the average question
+MEAN_COPIES = 3  # of a weighted row, at most: finer weights would only lengthen the splits
 
 
 def are_frequent(copies: ArrayLike) -> np.ndarray:
@@ -62,3 +63,14 @@ class Repeats:
         earlier = np.empty(len(order))  # copies before each row: one more takes a square from k² to (k + 1)²
         earlier[order] = np.arange(len(order)) - np.searchsorted(self.question[order], self.question[order])
         return np.concatenate([[0], np.arange(1, len(order) + 1) ** 2 / np.cumsum(2 * earlier + 1)])
+
+
+def copies(weights: Sequence[float]) -> np.ndarray:
+    """Whole numbers in proportion to the weights. What rounding takes from a row goes to one of like weight."""
+    given = np.array(weights, dtype=float)
+    scale = min(1 / given[given > 0].min(), MEAN_COPIES / given.mean())
+    # A split's labels take turns, so in its own order the rounding could always favour the same one.
+    order = np.lexsort((np.random.default_rng(0).random(len(given)), given))
+    counts = np.zeros(len(given), dtype=int)
+    counts[order] = np.diff(np.floor(np.cumsum(scale * given[order]) + 0.5), prepend=0)
+    return counts

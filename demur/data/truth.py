@@ -6,11 +6,20 @@ from typing import Any
 
 from demur.cells import as_text, simplified
 from demur.data.answers import label_key
-from demur.data.logs import SPELLINGS
 from demur.errors import InputError
 from demur.percentages import read_number
 
+SPELLINGS = {
+    **dict.fromkeys(("1", "1.0", "true", "t", "yes", "y", "right", "correct", "ok"), 1.0),
+    **dict.fromkeys(("0", "0.0", "false", "f", "no", "n", "wrong", "incorrect"), 0.0),
+}
 VERDICTS = ("right", "wrong", "correct", "incorrect")
+
+
+def truth_in(cell: object) -> str:
+    """Empty for `?` or a dash, which people write where they cannot tell."""
+    text = as_text(cell)
+    return text if text.strip("?-–—.… ") else ""
 
 
 def are_marks(truths: Sequence[str], answers: Sequence[str]) -> bool:

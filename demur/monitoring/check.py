@@ -14,6 +14,7 @@ from demur.monitoring.page import check_page
 from demur.monitoring.shipped import open_shipped
 from demur.monitoring.traffic import keeping, tabulate
 from demur.monitoring.verdict import CheckReport, judge
+from demur.question import Matcher
 from demur.risk import RiskLike
 
 
@@ -25,6 +26,7 @@ def check(
     out: File = ".",
     risk: RiskLike | None = None,
     layout: Layout | None = None,
+    match: Matcher | None = None,
 ) -> CheckReport:
     """`demur check` as a function: each argument is the flag of the same name. It returns what `--json` prints."""
     shipped, layout = open_shipped(program), layout or Layout()
@@ -32,7 +34,7 @@ def check(
     folder, source, found = prepare_folder(out), LogFile(Path(log), shipped, risk, layout), list[tuple[int, Logged]]()
     ids = {key_of(label) for labels in files.values() for label in labels}
     traffic = tabulate(keeping(source.decisions(), ids, found), shipped)
-    graded = grade(files, found, traffic, shipped)
+    graded = grade(files, found, traffic, shipped, match)
     report = judge(traffic, graded.draws, shipped)
     report["notes"] = [*graded.notes, *report["notes"], *_left_out(source)]
 

@@ -1,6 +1,5 @@
 """Join labelled files to the log, and work out what each labelled decision earned."""
 
-import math
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -8,7 +7,6 @@ from difflib import get_close_matches
 from pathlib import Path
 
 import numpy as np
-from scipy.stats import chi2_contingency, mannwhitneyu
 
 from demur.data.answers import label_key
 from demur.data.columns import choices_among
@@ -16,18 +14,16 @@ from demur.data.rows import as_list
 from demur.data.tables import as_text
 from demur.data.truth import are_marks, as_label, as_mark
 from demur.errors import InputError
+from demur.monitoring.draws import as_draw
 from demur.monitoring.labelled import Label, as_option
 from demur.monitoring.logs import Logged
 from demur.monitoring.measure import Draw
 from demur.monitoring.shipped import Shipped
-from demur.monitoring.traffic import Traffic, id_key, with_new_label
+from demur.monitoring.traffic import Traffic, id_key, keys_of, with_new_label
 from demur.payoffs import LabelRisk
 from demur.percentages import read_number
-from demur.question import normalised_match
+from demur.question import Matcher, Question
 from demur.spreadsheet import as_written
-
-UNEVEN_BELOW = 0.001  # the chance that blanks which fell at random would fall so
-REACH = 10  # times the usual gap between drawn rows: a draw that comes this near an end of the log went up to it
 
 Found = Sequence[tuple[int, Logged]]  # decisions, each with its place in the traffic
 
@@ -40,7 +36,13 @@ class Graded:
     notes: list[str] = field(default_factory=list)
 
 
-def grade(files: Mapping[Path, Sequence[Label]], found: Found, traffic: Traffic, shipped: Shipped) -> Graded:
+def grade(
+    files: Mapping[Path, Sequence[Label]],
+    found: Found,
+    traffic: Traffic,
+    shipped: Shipped,
+    match: Matcher | None = None,
+) -> Graded:
     graded, judged, drawn = Graded(), dict[int, tuple[bool, Label]](), set[int]()
     joined = {path: join(labels, found) for path, labels in files.items()}
     for path in sorted(files, key=lambda path: max((at for at, _, _ in joined[path]), default=0)):
@@ -51,7 +53,7 @@ def grade(files: Mapping[Path, Sequence[Label]], found: Found, traffic: Traffic,
         answers = [*shipped.task.labels, *(row.guess for _, row, _ in filled)]
         has_marks, outcomes = are_marks([label.truth for _, _, label in filled], answers), {}
         for at, row, label in filled:
-            right, truth = _judge(row, label, shipped, has_marks)
+            right, truth = _judge(row, label, shipped, has_marks, match)
             if (earlier := judged.setdefault(at, (right, label)))[0] != right:
                 raise InputError(f"{label.place} and {earlier[1].place} label one decision in two ways. Correct one.")
             if truth is not None and truth not in shipped.task.labels and earlier[1] is label:
@@ -68,18 +70,10 @@ def grade(files: Mapping[Path, Sequence[Label]], found: Found, traffic: Traffic,
         if not chance.keys() & outcomes.keys():
             graded.notes += [] if outcomes or lost else [f"Nobody has filled in the truth column of {path} yet."]
             continue
-        places = np.array(sorted(chance))
-        payoff, wrong = np.array([outcomes.get(at, (math.nan, math.nan)) for at in places]).T
-        kept = ~np.isnan(wrong)
-        if why := _why_uneven(traffic[places], wrong):
-            kept[:] = True
-            graded.notes.append(
-                f"The blank rows of {path} did not fall at random: {why}. So the intervals allow for the best and "
-                "the worst in them. Fill them in."
-            )
-        frame = _frame(places[kept], len(traffic))
-        weights = np.array([chance[at] for at in places])
-        graded.draws.append(Draw(frame, places[kept], weights[kept], payoff[kept], wrong[kept]))
+        draw, notes = as_draw(path, rows, len(files[path]), chance, outcomes, traffic)
+        graded.draws += [draw] if draw else []
+        graded.other_labels += 0 if draw else len(chance.keys() & outcomes.keys())
+        graded.notes += notes
         drawn |= chance.keys() & outcomes.keys()
     graded.notes += _new_label_notes(graded.new_labels, shipped)
     return graded
@@ -89,7 +83,8 @@ def join(labels: Sequence[Label], found: Found) -> list[tuple[int, Logged, Label
     """By id. Ids may recur, within a log or from one log to the next, so the confidence must agree too."""
     by_id, rows = defaultdict(list), []
     for at, row in found:
-        by_id[id_key(row.id)].append((at, row))
+        for key in keys_of(row):
+            by_id[key].append((at, row))
     for label in labels:
         if not label.id and "log_row" not in label.cells:
             raise InputError(f"{label.place}: There is no id, so the row cannot be found in the log.")
@@ -101,7 +96,7 @@ def join(labels: Sequence[Label], found: Found) -> list[tuple[int, Logged, Label
 
 def key_of(label: Label) -> str:
     """In a log with no ids, a row goes by its number."""
-    return id_key(label.id or as_text(label.cells.get("log_row")))
+    return id_key(as_text(label.cells.get("log_id")) or label.id or as_text(label.cells.get("log_row")))
 
 
 def _agree(row: Logged, label: Label) -> bool:
@@ -109,7 +104,9 @@ def _agree(row: Logged, label: Label) -> bool:
     return not abs(logged - copied) > 0.006 * max(logged, 1)  # a spreadsheet may round it to two places
 
 
-def _judge(row: Logged, label: Label, shipped: Shipped, has_marks: bool) -> tuple[bool, str | None]:
+def _judge(
+    row: Logged, label: Label, shipped: Shipped, has_marks: bool, match: Matcher | None
+) -> tuple[bool, str | None]:
     """Whether the best guess was right, and the true label where the task has labels and the file gives one."""
     task, mark = shipped.task, as_mark(label.truth)
     if task.labels and (known := as_label(label.truth, list(task.labels))):
@@ -122,7 +119,14 @@ def _judge(row: Logged, label: Label, shipped: Shipped, has_marks: bool) -> tupl
         return False, label_key(label.truth)
     if not task.free_text and (choices := _choices(row)):
         return as_option(label.truth, choices, label.place) == row.guess, None
-    return normalised_match(row.guess, [label.truth]), None
+    first, *others = [*map(as_text, as_list(label.truth))] or [label.truth]
+    right = Question("", answer=first, also_accepted=(*others, label.truth)).is_right(row.guess, match)
+    if not right and not match and shipped.has_own_judge:
+        raise InputError(
+            f"{label.place}: The truth differs from the answer, and only your own judge can say if that matters. "
+            "Give it as --match module:function, or write 1 for a right answer and 0 for a wrong one."
+        )
+    return right, None
 
 
 def _choices(row: Logged) -> list[object]:
@@ -134,28 +138,6 @@ def _earned(row: Logged, right: bool, truth: str | None) -> float:
     risk = with_new_label(row.risk) if isinstance(row.risk, LabelRisk) else row.risk
     known = row.guess if right else truth if truth in getattr(risk, "places", ()) else ""
     return risk.earned(("correct" if right else "wrong") if row.answered else "refused", known, row.guess)
-
-
-def _why_uneven(rows: Traffic, wrong: np.ndarray) -> str | None:
-    """Filling in the top of a sorted sheet, or marking only the mistakes, leaves a sample that is no longer fair."""
-    rows, wrong = rows[rows.at_stake], wrong[rows.at_stake]
-    blank = np.isnan(wrong)
-    if blank.all() or not blank.any():
-        return None
-    if wrong[~blank].all() and np.sum(~blank) >= 2 and blank.mean() > 0.5:
-        return "only mistakes are marked"
-    if mannwhitneyu(rows.confidence[blank], rows.confidence[~blank]).pvalue < UNEVEN_BELOW:
-        return "they go by the confidence"
-    labels = np.unique(rows.label, return_inverse=True)[1]
-    counts = [np.bincount(labels[side], minlength=labels.max() + 1) for side in (blank, ~blank)]
-    return "they go by the label" if chi2_contingency(counts).pvalue < UNEVEN_BELOW else None
-
-
-def _frame(places: np.ndarray, total: int) -> slice:
-    """A log grows after a draw, and the labels say nothing of the later rows."""
-    first, end = int(places[0]), int(places[-1]) + 1
-    reach = REACH * (end - first) / len(places)
-    return slice(0 if first <= reach else first, total if total - end <= reach else end)
 
 
 def _new_label_notes(new: Counter[str], shipped: Shipped) -> list[str]:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from demur.data.columns import Layout, simplified
+from demur.data.fairness import Picking
 from demur.errors import InputError
 from demur.files import replacing
 from demur.monitoring import sampling
@@ -22,7 +23,7 @@ from demur.risk import RiskLike
 from demur.spreadsheet import as_csv, write_workbook
 
 File = str | os.PathLike[str]
-ADDED = ("log_row", "truth", "chance")
+ADDED = ("log_row", "truth", "chance", "drawn")
 
 
 @dataclass(frozen=True)
@@ -66,16 +67,16 @@ def label(
     chance = sampling.chances(traffic, count)
     picked = sampling.draw(chance, np.random.default_rng(seed))
     numbers = traffic.number[picked].astype(int).tolist()
-    wanted = set(numbers)
+    wanted, drawn = set(numbers), str(Picking(len(numbers), int(traffic.number[0]), int(traffic.number[-1])))
     cells = {number: record.cells for number, record in enumerate(source.records(), 1) if number in wanted}
     columns = list(dict.fromkeys(column for number in sorted(wanted) for column in cells[number]))
     taken = set(map(simplified, ADDED))
     header = [f"input_{column}" if simplified(column) in taken else column for column in columns]
     rows: list[list[Any]] = [
-        [number, "", *(_cell(cells[number].get(column)) for column in columns), float(f"{one:.6g}")]
+        [number, "", *(_cell(cells[number].get(column)) for column in columns), float(f"{one:.6g}"), drawn]
         for number, one in zip(numbers, chance[picked], strict=True)
     ]
-    _write(path, [["log_row", "truth", *header, "chance"], *rows])
+    _write(path, [["log_row", "truth", *header, "chance", "drawn"], *rows])
     has_answers = not shipped.policy and "best_guess" in columns
     asks_for = "the right label" if shipped.task.labels else "the right answer" if has_answers else ""
     asks_for = asks_for or "1 where the answer or best guess was right, and 0 where it was wrong"

@@ -8,7 +8,7 @@ from typing import Any
 from demur.data.columns import Layout, NamedColumns
 from demur.data.rows import as_list
 from demur.data.tables import as_text, read_file
-from demur.data.truth import as_label, chance_in
+from demur.data.truth import as_label, chance_in, truth_in
 from demur.errors import InputError
 from demur.monitoring.logs import known_names
 from demur.question import option_keys
@@ -37,7 +37,7 @@ def read_labelled(path: Path, layout: Layout) -> list[Label]:
                 f"{place}: There is no column called truth. Put people's answers under that name: "
                 "`demur label` writes such a file."
             )
-        labels.append(Label(place, as_text(as_written(cells["truth"])), chance_in(cells, place), cells))
+        labels.append(Label(place, truth_in(as_written(cells["truth"])), chance_in(cells, place), cells))
     return labels
 
 

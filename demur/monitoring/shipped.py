@@ -5,6 +5,7 @@ import os
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from demur.errors import InputError
 from demur.payoffs import LabelRisk
@@ -37,6 +38,7 @@ class Shipped:
     promise: Promise | None
     task: Task = field(default_factory=Task)
     policy: Policy | None = None
+    has_own_judge: bool = False  # so an answer that differs from the truth may still be right
 
     @property
     def kind(self) -> str:
@@ -55,20 +57,27 @@ def open_shipped(path: str | os.PathLike[str]) -> Shipped:
     risk, by_label = saved.risk, (tuple(saved.payoffs), tuple(saved.refuse_labels))
     if any(by_label):
         risk = LabelRisk(risk.correct, risk.wrong, risk.refuse, tuple(saved.task.labels), *by_label)
-    promise = _reported(Path(path) if Path(path).is_dir() else Path(path).parent, state["checksum"], risk)
-    return Shipped(name, state["checksum"], risk, saved.caps or Caps(), saved.reference, promise, saved.task)
+    report = _report_of(Path(path) if Path(path).is_dir() else Path(path).parent, state["checksum"])
+    kept = saved.caps or Caps(), saved.reference, _promised(report, risk), saved.task
+    return Shipped(name, state["checksum"], risk, *kept, has_own_judge=bool(report.get("own_judge")))
 
 
-def _reported(folder: Path, checksum: str, risk: Risk) -> Promise | None:
-    """A program holds nothing of its test split, so its promise is in the report that was written with it."""
+def _report_of(folder: Path, checksum: str) -> dict[str, Any]:
     with suppress(OSError, ValueError, KeyError, TypeError):
-        report = json.loads((folder / "report.json").read_bytes())
+        report: dict[str, Any] = json.loads((folder / "report.json").read_bytes())
         if report["program_checksum"] == checksum:
-            score = report["methods"]["compiled"]
-            answered = score["correct"] + score["wrong"]
-            errors = score["wrong"] / answered if answered else None
-            return Promise(score["payoff"], score["interval"][0] * risk.unit, answered / score["n"], errors)
-    return None
+            return report
+    return {}
+
+
+def _promised(report: dict[str, Any], risk: Risk) -> Promise | None:
+    """A program holds nothing of its test split, so its promise is in the report that was written with it."""
+    if "methods" not in report or "unfair" in report:
+        return None
+    score = report["methods"]["compiled"]
+    answered = score["correct"] + score["wrong"]
+    errors = score["wrong"] / answered if answered else None
+    return Promise(score["payoff"], score["interval"][0] * risk.unit, answered / score["n"], errors)
 
 
 def _of_policy(policy: Policy, name: str, checksum: str) -> Shipped:

@@ -87,10 +87,15 @@ def id_key(name: str) -> str:
     return plain.lstrip("0") or "0" if plain.isdigit() else plain
 
 
+def keys_of(row: Logged) -> set[str]:
+    """The output of `ask --log` has the user's id, and the log's too."""
+    return {id_key(name) for name in (row.id, as_text(row.cells.get("log_id"))) if name}
+
+
 def keeping(decisions: Iterable[Logged], ids: set[str], kept: list[tuple[int, Logged]]) -> Iterator[Logged]:
     """The decisions, of which those with these ids are also put in `kept`, each with its place."""
     for at, row in enumerate(decisions):
-        if ids and id_key(row.id) in ids:
+        if ids and not ids.isdisjoint(keys_of(row)):
             kept.append((at, row))
         yield row
 

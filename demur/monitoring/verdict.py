@@ -142,7 +142,7 @@ def _limits(traffic: Traffic, has_labels: bool, measured: Measured | None, shipp
             "first. A change from before the log began cannot be seen. Fit it again to add them."
         )
     if measured and not shipped.promise:
-        notes.append("Its report.json is not beside it, so the labels are held against its confidences.")
+        notes.append("No report.json beside it promises a payoff, so the labels are held against its confidences.")
     if is_sorted(traffic):
         notes.append(
             "The log seems sorted by label or confidence, and not by time, so it was compared only as a whole."

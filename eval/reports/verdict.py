@@ -78,6 +78,13 @@ def paired_note(paired: int, rows: int) -> str:
     )
 
 
+def unfair_note(why: str) -> str:
+    return (
+        f"These rows are no random sample: {why}. The memory has learnt from them, but no figure here holds for your "
+        "traffic. To measure it, label a sample from `demur label`."
+    )
+
+
 def against_previous(difference: Difference, rows: int) -> str:
     found = {1: "The new program beats the old", -1: "The old program beats the new, so keep it"}
     told = found.get(direction(difference), "The data cannot tell whether the new program beats the old")

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import dspy
 import numpy as np
 
-from demur.data import drawn
+from demur.data import repeats
 from demur.data.repeats import independent_rows
 from demur.errors import ModelError
 from demur.eval.scoring.runner import Result
@@ -70,7 +70,7 @@ def learn(
     judged = [*rows[:count], *disputed[: len(disputed) * count // len(rows)]]
     if len(judged) > count:
         readings = Readings.joined([readings, cited.read(unlearnt[: len(judged) - count])])
-    counts = drawn.copies([weights.get(row, 1) for row in judged]) if weights else None
+    counts = repeats.copies([weights.get(row, 1) for row in judged]) if weights else None
     calibrator = fit_label_calibrator(readings, np.array([places[str(row.answer)] for row in judged]), counts)
     memory = Memory(task, index, calibrator, embedder.name)
     guesses = variant(memory, index=cited).guesses(readings)

@@ -116,3 +116,30 @@ def test_bad_input_names_its_cause(policy, cli):
     assert "overwrite an input" in cli("label", "log.csv", "--program", policy, "--out", "log.csv").err
     Path("done.csv").write_text("id,truth,chance\nq1,perhaps,0.5\n")
     assert "Write 1 for a right answer" in cli("check", "log.csv", "--program", policy, "--labelled", "done.csv").err
+
+
+@pytest.mark.slow
+def test_deleting_or_skipping_rows_by_their_outcome_is_noticed(policy):
+    sheet = filled(policy, logged())
+    mistakes = checked(policy, sheet[sheet.truth == 0])
+    assert (mistakes["status"], mistakes["measured"]) == ("ok", None) and "only mistakes" in mistakes["notes"][0]
+    assert "100 of the rows that were drawn are missing" in checked(policy, sheet[:200])["notes"][0]
+    timid = sheet.assign(truth=sheet.truth.map({1: "ok", 0: "?"}))
+    assert "did not fall at random" in checked(policy, timid)["notes"][0]
+    assert "marks no mistake" in checked(policy, timid.assign(truth=timid.truth[:30]))["notes"][0]
+
+
+@pytest.mark.slow
+def test_labels_speak_only_for_the_rows_that_they_were_drawn_from(policy):
+    logged(2000)
+    demur.label("log.csv", policy, 20, last=1400)
+    assert checked(policy, pandas.read_csv("to_label.csv").assign(truth=1))["measured"]["rows"] == 1400
+
+
+@pytest.mark.slow
+def test_calibrating_on_drawn_rows_goes_by_their_chances(policy, cli):
+    sheet = filled(policy, logged(), 600)
+    sheet.assign(truth=sheet.truth.where(sheet.index < 550)).to_csv("labelled.csv", index=False)
+    report = cli("calibrate", "labelled.csv", "--risk", "1,-8", "--json").json
+    assert (sheet.confidence > 0.9).mean() > 0.8 and report["coverage"] == pytest.approx(0.5, abs=0.1)
+    assert report["questions"] <= 550

@@ -14,7 +14,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import demur
-from demur.data.drawn import copies
+from demur.data.repeats import copies
+from demur.monitoring.shipped import open_shipped
 
 from conftest import ROOT
 from routing import LABELS, compiled, tickets, words
@@ -59,7 +60,9 @@ def test_a_new_kind_of_ticket_is_seen_labelled_and_learnt():
         refit = demur.compile("to_label.csv", from_program="compiled", embedder=words, out="refitted")
     new, old = (refit.report["methods"][name]["S"] for name in ("compiled", "previous"))
     assert refit.report["new_labels"] == ["garden tools"] and new > old + 0.1
-    assert "the old: +" in refit.report["notes"][0] and "112 rows that neither was fitted on" in refit.report["notes"][0]
+    assert (
+        "the old: +" in refit.report["notes"][0] and "112 rows that neither was fitted on" in refit.report["notes"][0]
+    )
     program = demur.load("refitted", embedder=words, log="later.jsonl")
     assert program.batch([{"text": "item 7 about garden tools garden tools-1"}])[0].answer == "garden tools"
     assert program.risk.table and set(demur.load("compiled").chain.answer.index.ids) < set(
@@ -101,6 +104,37 @@ def test_a_memorys_calibrator_goes_by_the_weights_and_complaints_only_teach_it()
     tested = pandas.read_csv("refitted/predictions.csv").query("method == 'compiled'")
     assert (tested.gold == "delivery").mean() == pytest.approx(0.9, abs=0.03) and "legal" not in set(tested.gold)
     assert refit.program("item 99 about a lawyer").best_guess == "legal"
+
+
+@slow
+@pytest.mark.parametrize(("tenths", "action"), [(7, "answer"), (3, "refuse")])
+def test_a_few_labels_move_the_old_calibrator_and_do_not_replace_it(tenths, action):
+    class Slipping(Student):
+        tenths = 7
+
+        def token_probability(self, call):
+            return 0.99 if call.n % 10 < 7 else 0.5
+
+        def knows(self, call):
+            return call.n % 10 < self.tenths
+
+    options = {"model": scripted(student := Slipping()), "auto": "light"}
+    demur.compile(items(400), risk="1,-12", demos=False, **options)
+    student.tenths = tenths
+    refit = demur.compile(items(50, 1000), from_program="compiled", out="refitted", **options)
+    assert [refit.program(item(n).question, item(n).choices).action for n in (1, 9)] == [action, "refuse"]
+
+
+@slow
+def test_complaints_alone_teach_a_memory_and_prove_nothing():
+    compiled(tickets(40))
+    complaints = decided([{"text": f"item {n} about a lawyer", "truth": "legal"} for n in range(100, 140)])
+    refit = demur.compile(complaints, from_program="compiled", embedder=words, out="refitted")
+    assert refit.program("item 99 about a lawyer").best_guess == "legal"
+    assert "no random sample" in refit.report["notes"][0] and "previous" not in refit.report["compiled_minus"]
+    assert open_shipped("refitted").promise is None
+    with pytest.raises(demur.InputError, match="only mistakes are labelled"):
+        demur.compile(complaints, risk="1,-8", labels=LABELS, model=scripted(Student()), memory=False)
 
 
 @slow

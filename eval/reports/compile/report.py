@@ -42,6 +42,9 @@ def held_out_report(run: RunFields, results: Results, program: Program, risk: Ri
     differences = {name: comparison([compiled], [found], risk) for name, found in results.items() if name != "compiled"}
     more = _questions_to_settle(results, differences.get("chain"), risk)
     notes, gains = verdict.outlook(more), None
+    if "unfair" in run:
+        notes = [verdict.unfair_note(run["unfair"])]
+        differences.pop("previous", None)
     if "previous" in differences:
         notes.insert(0, verdict.against_previous(differences["previous"], len({r.question for r in compiled})))
     if run.get("weighted"):

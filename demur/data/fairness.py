@@ -1,0 +1,86 @@
+"""Whether the labelled ones among demur's own decisions can stand for the traffic."""
+
+import re
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from demur.cells import as_text, simplified
+from demur.data.rows import Row, as_list
+from demur.data.truth import as_label
+from demur.percentages import read_number
+from demur.question import normalised_match, option_keys
+
+UNEVEN_BELOW = 0.001  # the chance that blanks which fell at random would fall so
+FEWEST_MISTAKES = 2
+NOT_DRAWN = (
+    "`demur label` did not draw these decisions. Unless they are all of a stretch of traffic, or were picked at "
+    "random, the confidences and the figures will not hold for it."
+)
+
+
+class Picking(NamedTuple):
+    """One run of `demur label`. Each row's `drawn` cell names it, so that deleted rows can be noticed."""
+
+    picked: int
+    first: int  # of the log's rows, counting from 1
+    last: int
+
+    def __str__(self) -> str:
+        return f"{self.picked} of rows {self.first} to {self.last}"
+
+
+def picking_in(cells: Mapping[str, Any]) -> Picking | None:
+    found = re.fullmatch(r"(\d+) of rows (\d+) to (\d+)", _cell(cells, "drawn").lower())
+    return Picking(*map(int, found.groups())) if found else None
+
+
+def only_mistakes(wrong: np.ndarray) -> bool:
+    """`wrong` is NaN where a row is blank."""
+    marked = wrong[~np.isnan(wrong)]
+    return len(marked) >= FEWEST_MISTAKES and bool(marked.all())
+
+
+def why_uneven(confidence: np.ndarray, label: np.ndarray, wrong: np.ndarray) -> str | None:
+    """Filling in the top of a sorted sheet, or marking only the mistakes, leaves a sample that is no longer fair."""
+    from scipy.stats import chi2_contingency, mannwhitneyu  # slow to import, and seldom needed
+
+    blank = np.isnan(wrong)
+    if blank.all() or not blank.any():
+        return None
+    if only_mistakes(wrong) and (blank.mean() > 0.5 or np.nanprod(1 - confidence[~blank]) < UNEVEN_BELOW):
+        return "only mistakes are marked"
+    if mannwhitneyu(confidence[blank], confidence[~blank], nan_policy="omit").pvalue < UNEVEN_BELOW:
+        return "the blanks go by the confidence"
+    labels = np.unique(label, return_inverse=True)[1]
+    counts = [np.bincount(labels[side], minlength=labels.max() + 1) for side in (blank, ~blank)]
+    return "the blanks go by the label" if chi2_contingency(counts).pvalue < UNEVEN_BELOW else None
+
+
+def why_unfair(decided: Sequence[tuple[Row, Mapping[str, Any]]], truths: Mapping[str, Any]) -> str | None:
+    """For a refit: each row with its cells, blank ones too, and the truths by place. Only drawn rows count, if any."""
+    drawn = [(row, cells) for row, cells in decided if row.chance]
+    rows, cells = zip(*(drawn or decided), strict=True)
+    wrong = np.array([_is_wrong(row, truths[row.place]) if row.place in truths else np.nan for row in rows], float)
+    pickings = {picking for one in cells if (picking := picking_in(one))}
+    is_whole = bool(drawn) and sum(picking.picked for picking in pickings) <= len(drawn)
+    if not is_whole and only_mistakes(wrong):
+        return "only mistakes are labelled"
+    if not drawn and all(_cell(one, "action") == "refuse" for one in cells):
+        return "only refusals are labelled"
+    confidence = np.array([read_number(_cell(one, "confidence"))[0] for one in cells])
+    if not (why := why_uneven(confidence, np.array([row.guess for row in rows]), wrong)) and not drawn:
+        warnings.warn(NOT_DRAWN, stacklevel=4)
+    return why
+
+
+def _is_wrong(row: Row, truth: object) -> bool:
+    guess, by_key = row.guess or "", dict(zip(option_keys(len(row.choices)), row.choices, strict=True))
+    accepted = [as_text(one) for one in as_list(by_key.get(as_text(truth).upper(), truth))]
+    return not as_label(guess, accepted) and not normalised_match(guess, accepted)
+
+
+def _cell(cells: Mapping[str, Any], name: str) -> str:
+    return next((as_text(cell) for column, cell in cells.items() if simplified(column) == name), "")
