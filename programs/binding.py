@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 import dspy
 
 from demur.errors import InputError
-from demur.models.connect import ModelLike, own_variable, reconnect, same_model
+from demur.models.connect import ModelLike, address_of, is_named_on, reconnect, same_model
 from demur.models.model import NO_MODEL, Model, ModelCard
 from demur.models.pickling import bare_address
 from demur.models.several import Addresses, addresses_by_name, as_list, name_of, shared_keys
@@ -57,7 +57,7 @@ class Binding:
                 "stage's place, give lm={its name: the other model}."
             )
         wanted = {name: lm for name, lm in by_name.items() if lm and self.cards.get(name, NO_MODEL) != NO_MODEL}
-        self._chosen = {name: self._connected(name, lm) for name, lm in wanted.items()}
+        self._chosen = {name: self._connected(name, wanted) for name in wanted}
 
     def wrap(self, wrapper: Callable[[Model], Model]) -> None:
         self._chosen = {name: wrapper(self[name]) for name in self.cards}
@@ -67,12 +67,12 @@ class Binding:
             return model
         with _connecting:  # all at once, so that a missing address shows on the first request and not on a rare one
             for missing in self.cards.keys() - self._chosen.keys() - self._default.keys():
-                self._default[missing] = self._connected(missing, None)
+                self._default[missing] = self._connected(missing, self._chosen)
             return self._default[name]
 
     def __getstate__(self) -> dict[str, Any]:
         """An address may hold a password."""
-        kept = {name: bare_address(address) for name, address in self._addresses().items()}
+        kept = {name: address and bare_address(address) for name, address in self._addresses().items()}
         return {**vars(self), "api_base": kept, "_default": {}}
 
     def __deepcopy__(self, memo: dict[int, object]) -> "Binding":
@@ -85,15 +85,18 @@ class Binding:
         served = [name for name, card in self.cards.items() if card.needs_address or not self.offered]
         return addresses_by_name(self.api_base, self.offered or list(self.cards), served)
 
-    def _connected(self, name: str, lm: ModelLike) -> Model:
-        card, given = self.cards[name], self._addresses()
-        shared = os.environ.get("DEMUR_API_BASE")
-        everywhere = [
-            given.get(other) or os.environ.get(own_variable("DEMUR_API_BASE", other)) or shared
-            for other, its_card in self.cards.items()
-            if its_card.needs_address
-        ]
-        reached = replace(card, shared_keys="none") if shared_keys(everywhere) == "none" else card
+    def _server(self, card: ModelCard, lm: ModelLike) -> str | None:
+        given = self._addresses().get(card.name)
+        if not is_named_on(card, lm):
+            return address_of(lm, given)
+        if card.needs_address:
+            return given or address_of(card.name) or os.environ.get("DEMUR_API_BASE")
+        return address_of(card.name, given)
+
+    def _connected(self, name: str, chosen: Mapping[str, ModelLike]) -> Model:
+        card, lm, given = self.cards[name], chosen.get(name), self._addresses()
+        servers = [self._server(its_card, chosen.get(stage)) for stage, its_card in self.cards.items()]
+        reached = card if card == NO_MODEL else replace(card, shared_keys=shared_keys(servers, card.shared_keys))
         model = reconnect(reached, lm, None if isinstance(lm, dspy.BaseLM) else given.get(name), timeout=self.timeout)
         # The program's own model runs with the settings it was measured under.
         return model if self._warn_if_other(card, model) else model.as_recorded(card)

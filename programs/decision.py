@@ -112,6 +112,8 @@ class Decision(dspy.Prediction):
 
     def as_dict(self) -> dict[str, Any]:
         known = [*FIELDS, *filter(self.get, WHERE_KNOWN), *OF_STAGES * ("failures" in self)]
+        if self.get("model") and self.best_guess is None and (self.action == "ask" or self.confidence is not None):
+            known.append("model")  # a policy has no guess, and says whom to ask or whose answer to give
         fields = {name: self[name] for name in (*filter(self.get, ["id"]), *known)}
         if self.get("prediction") is not None:  # the module's own types, as plain JSON
             outputs = {name: value for name, value in self["prediction"].items() if name != "logprobs"}

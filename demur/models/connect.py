@@ -59,11 +59,11 @@ def connect(
     if isinstance(model, dspy.BaseLM):
         if api_base:
             raise InputError("Give the address to the dspy.LM itself, or name the model with a string.")
-        return _wrapped(model, temperature, max_tokens)
+        return _wrapped(model, temperature, max_tokens, shared_keys)
 
     if api_base and not model:
         raise InputError("--api-base needs --model too: the name that the server knows its model by.")
-    name = os.fspath(model or EMBEDDED)
+    name, api_base = os.fspath(model or EMBEDDED), address_of(model, api_base)
     defaults = defaults_for(name, hosted=not api_base and not is_local(name))
     card = _card(name, defaults, temperature, max_tokens)
     timeout = timeout or (THINKING_TIMEOUT_SECONDS if defaults.thinks else TIMEOUT_SECONDS)
@@ -97,8 +97,9 @@ def reconnect(
     """
     if card == NO_MODEL and model in (None, card.name):
         return no_model()
-    if model is not None and not (isinstance(model, str) and _same_name(model, card.name)):
-        return connect(model, api_base, temperature=temperature, max_tokens=max_tokens, timeout=timeout)
+    reach = partial(connect, timeout=timeout, shared_keys=card.shared_keys)
+    if not is_named_on(card, model):
+        return reach(model, api_base, temperature=temperature, max_tokens=max_tokens)
     if card.needs_address:
         own_address = own_variable("DEMUR_API_BASE", card.name)
         api_base = api_base or _address_for(card)
@@ -108,13 +109,25 @@ def reconnect(
                 f"Give it with --api-base or {own_address if card.shared_keys == 'none' else 'DEMUR_API_BASE'}, or in "
                 "Python with api_base= or lm=."
             )
-    made = connect(card.name, api_base, timeout=timeout, shared_keys=card.shared_keys)
-    return made.as_recorded(_with_settings(card, temperature, max_tokens))
+    return reach(card.name, api_base).as_recorded(_with_settings(card, temperature, max_tokens))
+
+
+def is_named_on(card: ModelCard, model: ModelLike) -> bool:
+    return model is None or (isinstance(model, str) and _same_name(model, card.name))
+
+
+def address_of(model: ModelLike, given: str | None = None) -> str | None:
+    """The model's server, if it has one. An empty address says that it has none, whatever its variable holds."""
+    if isinstance(model, dspy.BaseLM):
+        return (
+            model.address if isinstance(model, Model) else model.kwargs.get("api_base") or model.kwargs.get("base_url")
+        )
+    return os.environ.get(own_variable("DEMUR_API_BASE", os.fspath(model))) if model and given is None else given
 
 
 def _address_for(card: ModelCard) -> str | None:
     shared = os.environ.get("DEMUR_API_BASE") if card.shared_keys != "none" else None
-    return os.environ.get(own_variable("DEMUR_API_BASE", card.name)) or shared
+    return address_of(card.name) or shared
 
 
 def own_variable(shared: str, model: str) -> str:
@@ -208,17 +221,18 @@ def _with_settings(card: ModelCard, temperature: float | None, max_tokens: int |
     return replace(card, temperature=temperature, max_tokens=max_tokens or card.max_tokens)
 
 
-def _wrapped(lm: dspy.BaseLM, temperature: float | None, max_tokens: int | None) -> Model:
+def _wrapped(lm: dspy.BaseLM, temperature: float | None, max_tokens: int | None, shared_keys: SharedKeys) -> Model:
     if lm.model_type == "auto" and _speaks_chat(lm.model):
         lm = lm.copy(model_type="chat")  # as when it is named, so that both send the same requests
     own = lm.kwargs
-    custom = bool(own.get("api_base") or own.get("base_url")) or not isinstance(lm.engine, str)
+    custom = bool(address_of(lm)) or not isinstance(lm.engine, str)
     defaults = defaults_for(lm.model, hosted=not custom)
     temperature = own.get("temperature") if temperature is None else temperature
     card = _card(
         lm.model, defaults, temperature, max_tokens or own.get("max_tokens") or own.get("max_completion_tokens")
     )
-    made = Model(lm, replace(card, needs_address=custom), key_variable=_key_variable(lm))
+    card = replace(card, needs_address=True, shared_keys=shared_keys) if custom else card
+    made = Model(lm, card, key_variable=_key_variable(lm))
     made.listed_defaults = _if_listed(lm.model, defaults)
     return made
 

@@ -28,7 +28,7 @@ TOP_TOKENS = 10
 LONGEST_WAIT = 300
 TRIES_FOR_TOKENS = 3
 
-SharedKeys = Literal["any", "demur", "none"]
+SharedKeys = Literal["any", "demur", "none"]  # each stricter than the last
 
 
 @dataclass(frozen=True)
@@ -97,6 +97,10 @@ class Model(dspy.BaseLM):
         self._card = card
 
     @property
+    def address(self) -> str | None:
+        return self._address
+
+    @property
     def prefills(self) -> bool:
         """Whether the model runs in this process, where a reply can be begun for it."""
         return self._card.weights is not None
@@ -119,7 +123,9 @@ class Model(dspy.BaseLM):
 
     def in_use(self) -> Any:
         """A context in which DSPy calls this model, and records and streams nothing."""
-        return dspy.context(lm=self, trace=None, disable_history=True, send_stream=None)
+        # A probe calls a bare skill, and DSPy complains where it has no Prediction to note the usage on.
+        quiet: dict[str, Any] = {"track_usage": False} if self.is_probing else {}
+        return dspy.context(lm=self, trace=None, disable_history=True, send_stream=None, **quiet)
 
     def reasons(self, wanted: bool | None) -> bool:
         """Whether hand-written methods reason first: unless told, only where that does not take minutes."""

@@ -2,11 +2,11 @@
 
 import os
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any
+from typing import Any, get_args
 
 from demur.console import say
 from demur.errors import InputError
-from demur.models.connect import ModelLike, connect, own_variable
+from demur.models.connect import ModelLike, address_of, connect, own_variable
 from demur.models.model import Model, SharedKeys
 
 Addresses = str | Sequence[str | None] | Mapping[str, str | None] | None
@@ -19,6 +19,12 @@ def as_list(given: Any) -> list[Any]:
 
 def name_of(model: ModelLike) -> str:
     return str(getattr(getattr(model, "card", None), "name", None) or getattr(model, "model", None) or model)
+
+
+def full_name(name: str, names: Collection[str]) -> str:
+    """A name may leave out its provider, where only one model is then meant."""
+    meant = [model for model in names if model.endswith(f"/{name.strip()}")]
+    return meant[0] if len(meant) == 1 and name not in names else name
 
 
 def addresses_by_name(
@@ -39,14 +45,16 @@ def addresses_by_name(
                 "hosted or local one), or as NAME=ADDRESS."
             )
         by_name = dict(zip(order, listed, strict=True))
+    by_name = {full_name(name, names): address for name, address in by_name.items()}
     if unknown := set(by_name) - set(names):
         raise InputError(f"An address was given for {min(unknown)}, and the models are {', '.join(names)}.")
-    return {name: None if address == NO_ADDRESS else address for name, address in by_name.items()}
+    return {name: "" if address == NO_ADDRESS else address for name, address in by_name.items()}
 
 
-def shared_keys(addresses: Collection[str | None]) -> SharedKeys:
+def shared_keys(addresses: Collection[str | None], at_most: SharedKeys = "any") -> SharedKeys:
     servers = {address.rstrip("/") for address in addresses if address}
-    return "none" if len(servers) > 1 else "any" if all(addresses) else "demur"
+    allowed: SharedKeys = "none" if len(servers) > 1 else "any" if all(addresses) else "demur"
+    return max(allowed, at_most, key=get_args(SharedKeys).index)
 
 
 def connect_each(models: Sequence[ModelLike], api_base: Addresses, **settings: Any) -> list[Model]:
@@ -55,8 +63,8 @@ def connect_each(models: Sequence[ModelLike], api_base: Addresses, **settings: A
     if twice := [name for name, variable in zip(names, variables, strict=True) if variables.count(variable) > 1]:
         raise InputError(f"Each --model needs a name of its own, and {twice[0]} and {twice[-1]} cannot be told apart.")
     given = addresses_by_name(api_base, names)
-    addresses = [given.get(name) for name in names]
+    addresses = [address_of(model, given.get(name)) for model, name in zip(models, names, strict=True)]
     if (shared := shared_keys(addresses)) == "none" and "DEMUR_API_KEY" in os.environ:
         own = (variable for variable, address in zip(variables, addresses, strict=True) if address)
         say(f"With several servers DEMUR_API_KEY is sent to none of them. Their keys come from {', '.join(own)}.")
-    return [connect(model, at, **settings, shared_keys=shared) for model, at in zip(models, addresses, strict=True)]
+    return [connect(model, given.get(name_of(model)), **settings, shared_keys=shared) for model in models]

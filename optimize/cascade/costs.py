@@ -5,10 +5,12 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Self
 
+from demur.console import say
 from demur.errors import InputError
 from demur.models.meter import Spend
 from demur.models.model import ModelCard
 from demur.models.prices import price_of
+from demur.models.several import full_name
 
 USD = "usd"
 CostsLike = Mapping[str, float] | Sequence[str] | str | None
@@ -21,6 +23,8 @@ class Costs:
     named: Mapping[str, float] = field(default_factory=dict)
     in_dollars: bool = False
     otherwise: float = 0.0
+    _others: Collection[str] = ()  # the names that are none of the compile's models
+    _said_free: set[str] = field(default_factory=set, compare=False, repr=False)
 
     @classmethod
     def parse(cls, given: CostsLike, models: Collection[str], otherwise: float = 0, *, others: bool = False) -> Self:
@@ -37,21 +41,38 @@ class Costs:
                 number = math.nan
             if not name or not 0 <= number < math.inf:
                 raise InputError(f"--model-cost is NAME=COST with a cost from 0, such as small=0.01; got {cost!r}.")
-            meant = [name] if name in models else [model for model in models if model.endswith(f"/{name.strip()}")]
-            if len(meant) != 1 and not others:
-                raise InputError(f"--model-cost names {name!r}, and the models are {', '.join(models)}.")
-            named[meant[0] if len(meant) == 1 else name] = number
-        return cls(named, USD in listed and not isinstance(given, Mapping), otherwise)
+            if (meant := full_name(name, models)) not in models:
+                unknown = f"--model-cost names {name!r}, and the models are {', '.join(models)}."
+                if not others:
+                    raise InputError(unknown)
+                say(f"Warning: {unknown} That cost counts only if your own code calls a model of that name.")
+            named[meant] = number
+        return cls(named, USD in listed and not isinstance(given, Mapping), otherwise, named.keys() - models)
 
     def of(self, spend: Spend) -> float:
         return sum(self.of_calls(card, its) for card, its in (spend.by_model or {}).items())
 
     def of_calls(self, card: ModelCard, spend: Spend) -> float:
-        if card.name in self.named or not self.in_dollars:
-            return spend.calls * self.named.get(card.name, self.otherwise)
+        if not self.in_dollars or self._given(card.name) is not None:
+            return spend.calls * self.of_a_call(card.name)
         if not (price := price_of(card)):
             raise InputError(f"The price of {card.name} is not known. Give it as --model-cost {card.name}=COST.")
         return price.of(spend.input_tokens, spend.output_tokens)
+
+    def of_a_call(self, model: str) -> float:
+        if (cost := self._given(model)) is not None:
+            return cost
+        if self.named and not self.otherwise and model not in self._said_free:
+            self._said_free.add(model)
+            say(f"Warning: {model} has no cost, so its calls count as free. Give it as --model-cost {model}=COST.")
+        return self.otherwise
+
+    def _given(self, model: str) -> float | None:
+        """The models that the user's own code calls were not known when their names were read."""
+        short = (
+            cost for name, cost in self.named.items() if name in self._others and full_name(name, [model]) == model
+        )
+        return self.named.get(model, next(short, None))
 
     def __str__(self) -> str:
         return ", ".join([*(f"{name}={cost:g}" for name, cost in self.named.items()), *[USD] * self.in_dollars])

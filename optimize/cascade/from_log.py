@@ -63,7 +63,7 @@ def _evidence(log: ModelLog, costs: Costs) -> Evidence:
     numbers = np.unique(log.ids, return_inverse=True)[1]
     seed = zlib.crc32(np.nan_to_num(log.confidences).astype("<f8").tobytes())
     questions = np.random.default_rng(seed).permutation(numbers.max() + 1)[numbers]
-    charges = np.tile([costs.named.get(model, 0.0) for model in log.models], (len(questions), 1))
+    charges = np.tile([costs.of_a_call(model) for model in log.models], (len(questions), 1))
     return Evidence(log.models, log.confidences, log.correct, charges, questions, log.answers)[np.argsort(questions)]
 
 
