@@ -2,6 +2,7 @@ import json
 import pickle
 from pathlib import Path
 
+import cloudpickle
 import mlflow
 import pandas
 import pytest
@@ -71,7 +72,8 @@ def test_two_servers_become_one_program_that_loads_batches_exports_and_keeps_the
         "Bearer no-key-needed",
         "Bearer dummy-big",
     )
-    assert b"dummy" not in pickle.dumps(program) and ask(pickle.loads(pickle.dumps(program)), 1007).model == "big"
+    pickled = cloudpickle.dumps(program)  # as DSPy does: its signatures are classes made at run time
+    assert b"dummy" not in pickled and ask(pickle.loads(pickled), 1007).model == "big"
     assert ask(program, 1007, risk="0.1,-0.1").model == "small"  # the big model now costs more than is at stake
     with pytest.raises(demur.InputError, match="DEMUR_API_BASE_BIG"):
         ask(demur.load("compiled", api_base={"small": small.url}), 1002)
