@@ -2,7 +2,9 @@
 
 import shlex
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
+
+from typer import Context
 
 from demur.cli import show
 from demur.cli.options import Json, with_flags_of
@@ -18,7 +20,7 @@ MOST_LABELS_SHOWN = 20  # the page has them all
 
 
 @with_flags_of(CompileOptions)
-def compile(options: CompileOptions, as_json: Json = False) -> None:
+def compile(options: CompileOptions, as_json: Json = False, context: Context = None) -> None:  # type: ignore[assignment]
     """Learn a program, and score it beside the hand-written prompts on held-out questions."""
     if options.risk or not options.from_program:
         Risk.parse(options.risk)  # a mistyped risk should not wait for the imports below
@@ -32,7 +34,7 @@ def compile(options: CompileOptions, as_json: Json = False) -> None:
         show.line(show.DRY_RUN)
     else:
         _summarise(compiled.report)
-        _suggest(options, compiled.program)
+        _suggest(options, compiled.program, _own_code(context.params if context else {}))
 
 
 def _summarise(report: CompileReport) -> None:
@@ -67,13 +69,18 @@ def _summarise(report: CompileReport) -> None:
     )
 
 
-def _suggest(options: CompileOptions, program: "Program") -> None:
+def _own_code(typed: dict[str, Any]) -> list[str]:
+    """The flags as they were typed, since the options hold only what those imported."""
+    names = {"--module": [typed.get("module")], "--signal": typed.get("signals"), "--part": typed.get("parts")}
+    return [f"{flag} {shlex.quote(one)}" for flag, given in names.items() for one in given or () if one and ":" in one]
+
+
+def _suggest(options: CompileOptions, program: "Program", own_code: list[str]) -> None:
     out, task = Path(options.out), program.chain.task
     request = (
         '"Your text"' if task.labels or task.free_text else '"Which planet is largest?" --choice Mars --choice Jupiter'
     )
-    if options.module:
-        request = f"--module {shlex.quote(str(options.module))} --data FILE"
+    request = " ".join([*own_code, "--data FILE" if options.module else request])
     show.line()
     show.line(f"Next: open {out / 'report.html'}, or type", "bold")
     served = [card.name for card in program.cards if card.needs_address and (options.api_base or not options.module)]
