@@ -8,7 +8,7 @@ from demur.models.several import addresses_by_name, as_list, connect_each, name_
 from demur.options import CompileOptions
 from demur.programs.cascade import Cascade
 from demur.programs.program import Program
-from demur.programs.skills.module import lm_of, module_of
+from demur.programs.skills.module import main_lm, module_of
 
 
 def reach_models(options: CompileOptions, previous: Program | None, module: dspy.Module | None) -> list[Model]:
@@ -21,8 +21,7 @@ def reach_models(options: CompileOptions, previous: Program | None, module: dspy
         return [previous.models[card.name] for card in previous.cards]
     if module is not None and not named and not options.api_base:
         skill = module_of(previous) or (options.parts or {})["answer"]
-        held = (value for value in vars(module).values() if isinstance(value, dspy.BaseLM))
-        named = as_list(lm_of(module, skill.output) or dspy.settings.lm or next(held, None))
+        named = as_list(main_lm(module, skill.output))
     if len(named) > 1:
         models = connect_each(named, options.api_base, **options.generation)
     else:

@@ -116,6 +116,11 @@ class Meter:
         self._recent: deque[bool] = deque(maxlen=RECENT_CALLS)
         self._lock = threading.Lock()
 
+    @property
+    def has_served(self) -> bool:
+        """Whether its model has given a usable reply, from the cache or not."""
+        return self._usable > 0
+
     def charged(self, request: Request, send: Callable[[], Response]) -> Response:
         """One call, if the caps allow it. Where its cost is not reported, the cap assumes the worst."""
         purse = self.purse if self.purse and self.purse.max_cost is not None else None

@@ -92,7 +92,8 @@ class Runner:
     def decide(self, method: dspy.Module, question: Question, risk: Risk) -> Result:
         with itemised(by_model=self.by_model) as spend, self.model.in_use(), self.watching():
             decision = method(question=question.question, choices=list(question.choices), risk=risk)
-        return Result.of(question, decision, spend, self.match)
+        with self.watching():  # a judge's calls count towards the run's cap, and are no part of the decision
+            return Result.of(question, decision, spend, self.match)
 
     def run(self, method: dspy.Module, questions: Sequence[Question], risk: Risk) -> list[Result]:
         return [results[0] for results in self.run_each([(method, risk)], questions)]

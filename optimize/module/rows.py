@@ -46,10 +46,14 @@ class Metric:
 class ExampleRow(Question):
     example: Any = field(default=None, compare=False)
     metric: Metric | None = field(default=None, compare=False)
+    verdicts: dict[str, bool] = field(default_factory=dict, compare=False, repr=False)  # a metric may be dear
 
     def is_right(self, guess: str, match: Matcher | None = None) -> bool:
         if self.metric and isinstance(guess, Output):
-            return self.metric.passes(self.example, guess.prediction, self.id)
+            key = as_text({name: value for name, value in guess.prediction.items() if name != "logprobs"})
+            if key not in self.verdicts:
+                self.verdicts[key] = self.metric.passes(self.example, guess.prediction, self.id)
+            return self.verdicts[key]
         return Question.is_right(self, guess, match)
 
 
@@ -69,6 +73,8 @@ def module_data(
     if empty := [source for source, part in zip(sources, parts, strict=True) if source is not None and not part]:
         raise InputError(f"{name_of(empty[0])} holds no examples.")
     everything = [example for part in parts for example in part]
+    if not known and not options.output and _asks_for_answer(module, everything):
+        output = "answer"
     keys = list(dict.fromkeys(name for example in everything for name in example.inputs()))
     inputs = (
         known.inputs
@@ -107,7 +113,7 @@ def _examples(source: Any, module: dspy.Module, output: str, layout: Layout) -> 
     declared = inputs_of(module)
     if isinstance(source, str | os.PathLike) or hasattr(source, "columns"):
         required = [name for name, is_required in declared.items() if is_required]
-        records = list(read_fields(source, layout, required, [*declared, output, "id", "truth"]))
+        records = list(read_fields(source, layout, required, [*declared, output, "answer", "id", "truth"]))
         is_own = bool(records and own_answers(tuple(records[0].cells)))
         source = _labelled(records, output) if is_own else [cells for _, cells in records]
     examples = [one if isinstance(one, dspy.Example) else dspy.Example(**one) for one in source]
@@ -134,6 +140,12 @@ def _usual_output(module: dspy.Module) -> str:
         list(signature.output_fields) for signature in signatures if signature and hasattr(signature, "output_fields")
     ]
     return "answer" if not fields or any("answer" in names for names in fields) else str(fields[0][-1])
+
+
+def _asks_for_answer(module: dspy.Module, examples: Sequence[dspy.Example]) -> bool:
+    """A `forward` of the user's own may pass on any field under that name. In demur's decisions it is no label."""
+    is_own = not type(module).__module__.startswith("dspy.")
+    return is_own and all("answer" in one.labels() and "demur_chance" not in one for one in examples)
 
 
 def _annotation(module: dspy.Module, output: str) -> Any:

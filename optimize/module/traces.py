@@ -31,6 +31,17 @@ def as_it_came(skill: OwnModule, task: Task) -> Method:
 
 def probe(skill: OwnModule, task: Task, rows: Sequence[Question], runner: Runner) -> bool:
     """Whether its output has token probabilities. This stops the run if the module fails on every row that is tried."""
+    has_probabilities = _has_probabilities(skill, task, rows, runner)
+    if runner.foreign and runner.foreign.paid and not runner.model.meter.has_served:
+        called = ", ".join(sorted({card.name for card in runner.foreign.paid}))
+        say(
+            f"Warning: the module called {called} by itself, and never {runner.model.card.name}, which the program "
+            f"will name as its model. Keep the LM that writes {skill.output!r} in `self.lm`, or bind it with `set_lm`."
+        )
+    return has_probabilities
+
+
+def _has_probabilities(skill: OwnModule, task: Task, rows: Sequence[Question], runner: Runner) -> bool:
     runner = replace(runner, model=runner.model.copy(is_probing=True))
     for asked in (skill.asking_for_logprobs(task.labels), skill):
         errors = []
@@ -57,8 +68,10 @@ def with_demos(skill: OwnModule, rows: Sequence[Question], runner: Runner, count
         with suppress(dspy.DSPyError):
             with runner.model.in_use(), runner.watching():
                 prediction, trace = skill.run(row.question)
+            with runner.watching():
+                is_right = row.is_right(Output.of(prediction, skill.output), runner.match)
             runner.tick()
-            if row.is_right(Output.of(prediction, skill.output), runner.match):
+            if is_right:
                 right += 1
                 # A predictor that ran several times, as an agent's does, shows one of those steps.
                 steps = {names.get(id(step)): {**given, **made} for step, given, made in draw.sample(trace, len(trace))}

@@ -5,7 +5,7 @@ import contextvars
 import inspect
 import traceback
 import warnings
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -32,22 +32,46 @@ class OtherAdapterWarning(UserWarning):
     """A module is being prompted in another format than it was calibrated in."""
 
 
-class OwnModule(dspy.Module):
-    """It holds a copy of the module. Predictors that were bound to its main LM call the program's model instead."""
+class _ProgramsModel(dspy.BaseLM):
+    """Stands where a module held its main LM. During a call, it is the model that the program is using."""
 
-    def __init__(self, module: dspy.Module, inputs: Sequence[str], output: str) -> None:
+    def __getattribute__(self, name: str) -> Any:
+        model = None if name.startswith("__") else dspy.settings.get("demur_model")
+        return getattr(model, name) if model else super().__getattribute__(name)
+
+    def __call__(self, *request: Any, **options: Any) -> Any:
+        return dspy.settings.demur_model(*request, **options)
+
+    def __deepcopy__(self, memo: dict[int, object]) -> "_ProgramsModel":
+        return self
+
+
+class OwnModule(dspy.Module):
+    """It holds a copy of the module, which calls the program's model wherever it held its main LM.
+
+    `lm_places` names those places, as a saved program recalls them. Any that `lm_of` finds need no naming.
+    """
+
+    def __init__(
+        self, module: dspy.Module, inputs: Sequence[str], output: str, lm_places: Collection[str] | None = None
+    ) -> None:
         super().__init__()
         self.module = module.deepcopy()
-        self.module._compiled = False  # a tuned module's predictors are otherwise hidden from the chain
+        for _, part in self.module.named_sub_modules():
+            part._compiled = False  # a tuned module's predictors are otherwise hidden from the chain
         self.inputs, self.output = tuple(inputs), output
         self.logprobs = False
         self.adapter = adapter_in_use()
-        main = lm_of(self.module, output)
-        for predictor in every_predictor(self.module):
-            if predictor.lm is main:
-                predictor.lm = None
-            elif main and not predictor.lm:  # it relies on the configured LM, which the program's would hide
-                predictor.lm = dspy.settings.lm
+        own = lm_of(module, output)
+        main = main_lm(module, output) if lm_places is None else own
+        places = {place for place, part, name in _held_lms(module) if vars(part)[name] is main} | {*(lm_places or ())}
+        self.lm_places = [] if own else sorted(places)
+        # The module's other steps may rely on the configured LM, which the program's would hide.
+        self.other_lm = dspy.settings.lm if own and own is not dspy.settings.lm else None
+        stand_in = _ProgramsModel("demur/program")
+        for place, part, name in list(_held_lms(self.module)):
+            if place in places:
+                setattr(part, name, stand_in)
 
     def asking_for_logprobs(self, labels: object) -> "OwnModule":
         skill: OwnModule = self.deepcopy()
@@ -75,8 +99,9 @@ class OwnModule(dspy.Module):
             message = f"This program was calibrated under DSPy's {self.adapter}, and is running under {adapter}."
             warnings.warn(message, OtherAdapterWarning, stacklevel=1)
         trace: Trace = []
+        model = dspy.settings.lm
         try:
-            with dspy.context(trace=trace):
+            with dspy.context(trace=trace, demur_model=model, lm=self.other_lm or model):
                 is_async = not hasattr(type(self.module), "forward")
                 prediction = (
                     _awaited(self.module.acall(**question.values)) if is_async else self.module(**question.values)
@@ -85,9 +110,11 @@ class OwnModule(dspy.Module):
             raise
         except Exception as error:  # the user's own code: one odd row must not stop a run or an application
             raise ModuleFailure(_described(error)) from error
-        if not isinstance(prediction, dspy.Example) or prediction.get(self.output) is None:
+        if not isinstance(prediction, dspy.Example) or self.output not in prediction:
             gave = f"only {', '.join(prediction.keys())}" if isinstance(prediction, dspy.Example) else "no Prediction"
             raise ModuleFailure(f"The module gave no {self.output!r}: it returned {gave}. Name its output field.")
+        if prediction[self.output] is None:
+            raise ModuleFailure(f"The module's {self.output!r} is None, so there is no answer to weigh.")
         return prediction, trace
 
     def _probabilities(self, trace: Trace, answer: str, labels: Sequence[str]) -> dict[str, float]:
@@ -116,8 +143,20 @@ def writers_of(module: dspy.Module, output: str) -> list[dspy.Predict]:
 
 
 def lm_of(module: dspy.Module, output: str) -> dspy.BaseLM | None:
-    """The LM that is bound to the predictor which writes the output."""
-    return next((predictor.lm for predictor in reversed(writers_of(module, output)) if predictor.lm), None)
+    """The LM that is bound to the predictor which writes the output, or else the module's own `lm`."""
+    held = (part for _, part, name in _held_lms(module) if name == "lm" and not isinstance(part, dspy.Predict))
+    return next((part.lm for part in (*reversed(writers_of(module, output)), *held) if part.lm), None)
+
+
+def main_lm(module: dspy.Module, output: str) -> dspy.BaseLM | None:
+    held = (vars(part)[name] for _, part, name in _held_lms(module) if not isinstance(part, dspy.Predict))
+    return lm_of(module, output) or dspy.settings.lm or next(held, None)
+
+
+def _held_lms(module: dspy.Module) -> Iterator[tuple[str, dspy.Module, str]]:
+    """Each attribute that is an LM: its place, its owner and its name."""
+    for path, part in module.named_sub_modules():
+        yield from ((f"{path}.{name}", part, name) for name, one in vars(part).items() if isinstance(one, dspy.BaseLM))
 
 
 def inputs_of(module: dspy.Module) -> dict[str, bool]:

@@ -28,6 +28,7 @@ class SavedModule(Record):
     logprobs: bool
     adapter: str
     predictors: dict[str, _Predictor]
+    lm_places: list[str] = Field(default_factory=list)  # further attributes that held its main LM
 
     def build(self, task: Task, module: dspy.Module | None) -> OwnModule:
         if module is None:
@@ -35,7 +36,8 @@ class SavedModule(Record):
                 f"This program guards your own module {self.name}. Hand it over: demur.load(path, module=…), or "
                 "--module package.file:factory."
             )
-        skill = module.deepcopy() if isinstance(module, OwnModule) else OwnModule(module, self.inputs, self.output)
+        is_skill = isinstance(module, OwnModule)
+        skill = module.deepcopy() if is_skill else OwnModule(module, self.inputs, self.output, self.lm_places)
         predictors = dict(skill.module.named_predictors())
         saved, given = ({name: one.shape for name, one in self.predictors.items()}, _shapes(skill.module))
         if saved != given:
@@ -62,6 +64,7 @@ def describe_module(skill: OwnModule) -> dict[str, Any]:
         for name, predictor in skill.module.named_predictors()
     }
     settings = {name: getattr(skill, name) for name in ("inputs", "output", "logprobs", "adapter")}
+    settings |= {"lm_places": skill.lm_places} if skill.lm_places else {}
     return {"kind": "module", "name": type(skill.module).__name__, **settings, "predictors": predictors}
 
 

@@ -210,6 +210,7 @@ def test_a_modules_log_is_labelled_and_refits_it(endpoint):
         demur.compile("to_label.csv", **options)
     sheet = pandas.read_csv("to_label.csv")
     sheet.assign(truth=sheet.question.map({row.question: row.answer for row in week})).to_csv("done.csv", index=False)
-    assert demur.check("log.jsonl", "compiled", "done.csv")["measured"]["error_rate"] == pytest.approx(0, abs=0.01)
+    checked = demur.check("log.jsonl", "compiled", "done.csv", match=lambda guess, accepted: guess in accepted)
+    assert checked["measured"]["error_rate"] == pytest.approx(0, abs=0.01)
     report = demur.compile("done.csv", **options).report
     assert report["weighted"] and report["methods"]["compiled"]["S"] == pytest.approx(0.7, abs=0.2)
