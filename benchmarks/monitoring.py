@@ -31,7 +31,7 @@ from demur.monitoring.traffic import Traffic, tabulate
 
 from harness import Student, items, scratch, scripted, write_items
 
-ROWS, LABELS, CHECKS, NEW_LABELS = 5000, 300, 50, 15
+ROWS, LABELS, MORE_LABELS, CHECKS, NEW_LABELS = 5000, 300, 1000, 50, 15
 POLICIES = [
     ("gpt-3.5-turbo", "1,-4", None),
     ("gpt-4-turbo", "1,-8", None),
@@ -128,6 +128,9 @@ def run(world: World, rng: np.random.Generator) -> dict[str, float]:
     worse = right & ~(answered & (rng.random(ROWS) < 2 * errors / (1 - errors)))
     looks = labelled(traffic, worse, rng, list(range(50, LABELS + 1, 50)))
     found["tripled"] = any(is_broken(traffic, draws, shipped) for draws in looks)
+
+    looks = labelled(traffic, worse, rng, list(range(100, MORE_LABELS + 1, 100)))
+    found[f"tripled, {MORE_LABELS:,} labels"] = any(is_broken(traffic, draws, shipped) for draws in looks)
 
     payoff, rate = measure.payoff(traffic, stages[-1]), measure.error_rate(traffic, stages[-1])
     found["payoff covered"], found["errors covered"] = (

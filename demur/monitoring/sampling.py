@@ -7,6 +7,7 @@ from demur.monitoring.traffic import Traffic
 
 # How the labels are shared out.
 FOR_THE_PAYOFF, FOR_THE_THRESHOLD, FOR_THE_UNFAMILIAR, FOR_ANY_ROW = 0.7, 0.08, 0.1, 0.12
+TRUST = 0.2  # in a row's own confidence, against the mean: new errors may fall on the surest answers
 NEAR = 0.5  # to the threshold, in log-odds
 
 
@@ -39,12 +40,12 @@ def draw(chance: np.ndarray, generator: np.random.Generator) -> np.ndarray:
 
 
 def _spread(traffic: Traffic) -> np.ndarray:
-    """Neyman's rule: by the payoff's standard deviation. It only half trusts the confidences, which are on trial."""
+    """Neyman's rule: by the payoff's standard deviation. It little trusts the confidences, which are on trial."""
     span, at_stake = traffic.best - traffic.worst, traffic.at_stake
     if not at_stake.any():
         return np.zeros(len(traffic))
     doubt = np.clip((traffic.best - traffic.expected) / np.where(at_stake, span, 1), 1e-4, 0.5)
-    doubt = (doubt + doubt[at_stake].mean()) / 2
+    doubt = TRUST * doubt + (1 - TRUST) * doubt[at_stake].mean()
     spread: np.ndarray = span * np.sqrt(doubt * (1 - doubt))
     return spread
 
