@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote, unquote
 
+import dspy
 import mlflow
 from filelock import FileLock
 from mlflow.entities import Metric, Param
@@ -100,7 +101,7 @@ def tracked(name: str, kind: str, params: Mapping[str, Any], *, trace: bool = Fa
     logging.getLogger("mlflow").setLevel(logging.WARNING)
     MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT.set(True)
     os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "3")  # its own 7 take minutes to report a wrong address
-    tracker, run, status = Tracker(), None, "FAILED"
+    tracker, run, status, tracks_usage = Tracker(), None, "FAILED", dspy.settings.track_usage
     try:
         with tracker.guarded():
             with FileLock(cache_folder() / "mlflow.lock"):  # two first runs would both create the database
@@ -120,6 +121,7 @@ def tracked(name: str, kind: str, params: Mapping[str, Any], *, trace: bool = Fa
         if run and trace:
             with tracker.guarded():
                 mlflow.dspy.autolog(disable=True, silent=True)
+                dspy.configure(track_usage=tracks_usage)  # autolog turns it on, and leaves it on
                 mlflow.flush_trace_async_logging()
         if run:
             with tracker.guarded():

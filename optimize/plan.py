@@ -14,6 +14,7 @@ from demur.console import say
 from demur.data.columns import InformedLayout, Layout
 from demur.data.dataset import Dataset, load_dataset
 from demur.data.drawn import in_proportion, only_drawn, with_undrawn
+from demur.data.fairness import ONLY_MISTAKES
 from demur.data.payoffs import by_label
 from demur.data.split import Split, split
 from demur.errors import InputError, SetupError
@@ -31,7 +32,7 @@ from demur.optimize.memory.ridge import MOST_HELD_OUT
 from demur.optimize.module.rows import module_data
 from demur.optimize.presets import LONGEST_WITH_SIGNALS, MOST_TESTED_BY_MEMORY, Budget, preset_for
 from demur.optimize.previous import AsBefore, as_before, carried_on, following, reopened, stage_for, to_refit
-from demur.optimize.reach import reach_models
+from demur.optimize.reach import reach_models, without_repeats
 from demur.optimize.refit import unseen_by
 from demur.optimize.search.candidates import sort_signals
 from demur.optimize.search.demos import DEMOS
@@ -153,7 +154,7 @@ class Plan:
 def make_plan(options: CompileOptions) -> Plan:
     """Check the options, read the data, reach the model, and share out the rows and the calls."""
     own, _ = sort_signals(options.signals)
-    _check(options)
+    _check(options := without_repeats(options))
     module, previous = None if options.module is None else made("--module", options.module), None
     if options.from_program:
         previous = reopened(options, module, own.values())
@@ -166,11 +167,14 @@ def make_plan(options: CompileOptions) -> Plan:
     risk = by_label(risk, dataset.task, options.payoffs, options.refuse_labels, (options.layout or Layout()).encoding)
     options = replace(options, risk=risk, signals=[*options.signals, *_specialists_for(dataset, options)])
     embedder = _embedder_for(dataset, options, previous)
+    if dataset.unfair == ONLY_MISTAKES and (options.match or options.metric):  # that went by the text alone
+        dataset = replace(dataset, unfair=None)
     if dataset.unfair and not embedder:
         raise InputError(
             f"These decisions are no random sample, so they cannot fit a calibrator: {dataset.unfair}. "
             "Label a sample from `demur label`, from the top down."
         )
+    dataset = replace(dataset, weights={}) if dataset.unfair else dataset
 
     models = reach_models(options, previous, module)
     model = max(models, key=lambda one: one.prefills)  # one split serves all, so the slowest sets its sizes

@@ -1,7 +1,10 @@
 """The models that a compile calls."""
 
+from dataclasses import replace
+
 import dspy
 
+from demur.console import say
 from demur.models.connect import connect, no_model, reconnect
 from demur.models.model import Model
 from demur.models.several import addresses_by_name, as_list, connect_each, name_of
@@ -9,6 +12,17 @@ from demur.options import CompileOptions
 from demur.programs.cascade import Cascade
 from demur.programs.program import Program
 from demur.programs.skills.module import main_lm, module_of
+
+
+def without_repeats(options: CompileOptions) -> CompileOptions:
+    """One model that is named again is still one model, and as with any flag, its last address counts."""
+    named, addresses = as_list(options.model), as_list(options.api_base)
+    if not named or any(not isinstance(model, str) or model != named[0] for model in named):
+        return options
+    if len(addresses) > 1 and not options.from_program:
+        say(f"Using the last --api-base for {named[0]}. To weigh two servers, give each model a name of its own.")
+        options = replace(options, api_base=addresses[-1])
+    return replace(options, model=named[0])
 
 
 def reach_models(options: CompileOptions, previous: Program | None, module: dspy.Module | None) -> list[Model]:

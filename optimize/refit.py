@@ -1,14 +1,17 @@
 """Fit a chain's numbers anew and keep its prompts: for a saved program, or for a search's winner."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from demur.console import say
-from demur.data.split import Split, shuffled_groups, sort_by_agreement
+from demur.data.repeats import copies
+from demur.data.split import Split, in_traffic_order, shuffled_groups, sort_by_agreement
 from demur.errors import InputError, OutOfCalls
 from demur.eval.scoring.runner import Runner
 from demur.eval.scoring.score import independent
-from demur.optimize.calibration.chain import evidence, fitted, raw_results, variant
+from demur.optimize.calibration.chain import evidence, fitted, raw_confidence, raw_results, variant
 from demur.optimize.calibration.diagnosis import diagnose
 from demur.optimize.calibration.update import updated
 from demur.optimize.search.assess import assess
@@ -19,6 +22,8 @@ from demur.programs.program import Program
 from demur.programs.skills.confidence import needs_logprobs
 from demur.programs.skills.memory import memory_of
 from demur.question import Question
+
+BANDS = 8  # of confidence
 
 
 def refit(
@@ -36,6 +41,21 @@ def refit(
             curve = updated(chain.calibrator, raw, right, independent(results) / len(results))
             fitted = variant(chain, calibrator=curve, caps=None)
     return Found(fitted, None, [Trial(0, {"chain": "refitted"}, assessment)], 0)
+
+
+def among_equals(
+    chain: Chain, rows: Sequence[Question], weights: Mapping[Question, float], runner: Runner
+) -> list[Question]:
+    """Drawn rows, each repeated by its weight among those of like confidence.
+
+    A calibrator compares only those, and the great weights of a few refusals would drown what the answers show.
+    """
+    rows = list(dict.fromkeys(rows))
+    raw = np.array([raw_confidence(chain, result) for result in raw_results(chain, rows, runner)])
+    band = np.searchsorted(np.quantile(raw, np.linspace(0, 1, BANDS, endpoint=False)), raw, "right")
+    weight = np.array([weights.get(row, 1) for row in rows])
+    counts = copies((weight / np.array([weight[band == its].mean() for its in band])).tolist())
+    return in_traffic_order([[row] * count for row, count in zip(rows, counts.tolist(), strict=True)])
 
 
 def widened(found: Found, validation: Sequence[Question], runner: Runner) -> Found:

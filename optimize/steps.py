@@ -17,7 +17,7 @@ from demur.optimize.calibration.chain import capped, variant
 from demur.optimize.memory.search import FoundWithMemory, with_memory
 from demur.optimize.module.traces import as_it_came, probe
 from demur.optimize.plan import Plan
-from demur.optimize.refit import refit, widened
+from demur.optimize.refit import among_equals, refit, widened
 from demur.optimize.search.dspy_optimizers import tune
 from demur.optimize.search.optimizer import Found, RiskSearch, Trial
 from demur.optimize.search.probe import gives_logprobs
@@ -146,7 +146,9 @@ def _refit(plan: Plan, previous: Chain, has_logprobs: Callable[[], bool], log: C
     # The old calibrator says nothing of another model, or of a part that may have been replaced.
     still_holds = plan.before and (plan.module or not plan.options.parts)
     earlier = len(plan.fitted_before) if still_holds else 0
-    found = refit(previous, plan.split.validation, plan.runner, has_logprobs=has_logprobs(), earlier_labels=earlier)
+    rows, weights = plan.split.validation, plan.dataset.weights
+    rows = among_equals(previous, rows, weights, plan.runner) if weights else rows
+    found = refit(previous, rows, plan.runner, has_logprobs=has_logprobs(), earlier_labels=earlier)
     log(found.trials[0])
     return found
 

@@ -14,7 +14,7 @@ from typing import Any
 
 from demur.data import answers
 from demur.data.columns import InformedLayout, Layout, NamedColumns, own_answers, simplified
-from demur.data.fairness import why_unfair
+from demur.data.fairness import Decided, why_unfair
 from demur.data.hub import NAMED
 from demur.data.parts import is_hidden
 from demur.data.rows import Row, read_row
@@ -124,7 +124,7 @@ def load_dataset(
         for question, weight in weights_of(read, [row.chance for row in rows]).items()
     }
     held_out = questions[1] if evaluation else None
-    return Dataset(name_of(data), task, questions[0], held_out, read_from, test_name, {} if unfair else weights, unfair)
+    return Dataset(name_of(data), task, questions[0], held_out, read_from, test_name, weights, unfair)
 
 
 def weights_of(rows: Sequence[Question], chances: Sequence[float | None]) -> dict[Question, float]:
@@ -161,7 +161,7 @@ def _rows(records: Iterable[Record], name: str, layout: Layout, labels: Sequence
         if own and is_truth:
             row = replace(row, guess=as_text(record.cells[own[-1]]), chance=chance_in(record.cells, row.place))
             row = row if truth_in(row.answer) else replace(row, answer=None)
-            decided.append((row, record.cells))
+            decided.append(Decided(row.place, record.cells, row.guess or "", row.choices))
         if as_text(row.answer):
             rows.append(row)
         elif row.answer is None or is_truth:  # people label some rows, and stop

@@ -8,13 +8,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from demur.cells import as_text, simplified
-from demur.data.rows import Row, as_list
-from demur.data.truth import as_label
+from demur.data.rows import as_list
+from demur.data.truth import as_label, chance_in
 from demur.percentages import read_number
 from demur.question import normalised_match, option_keys
 
 UNEVEN_BELOW = 0.001  # the chance that blanks which fell at random would fall so
 FEWEST_MISTAKES = 2
+ONLY_MISTAKES = "only mistakes are labelled"
 NOT_DRAWN = (
     "`demur label` did not draw these decisions. Unless they are all of a stretch of traffic, or were picked at "
     "random, the confidences and the figures will not hold for it."
@@ -51,7 +52,7 @@ def why_uneven(confidence: np.ndarray, label: np.ndarray, wrong: np.ndarray) -> 
     if blank.all() or not blank.any():
         return None
     if only_mistakes(wrong) and (blank.mean() > 0.5 or np.nanprod(1 - confidence[~blank]) < UNEVEN_BELOW):
-        return "only mistakes are marked"
+        return ONLY_MISTAKES
     if mannwhitneyu(confidence[blank], confidence[~blank], nan_policy="omit").pvalue < UNEVEN_BELOW:
         return "the blanks go by the confidence"
     labels = np.unique(label, return_inverse=True)[1]
@@ -59,27 +60,36 @@ def why_uneven(confidence: np.ndarray, label: np.ndarray, wrong: np.ndarray) -> 
     return "the blanks go by the label" if chi2_contingency(counts).pvalue < UNEVEN_BELOW else None
 
 
-def why_unfair(decided: Sequence[tuple[Row, Mapping[str, Any]]], truths: Mapping[str, Any]) -> str | None:
-    """For a refit: each row with its cells, blank ones too, and the truths by place. Only drawn rows count, if any."""
-    drawn = [(row, cells) for row, cells in decided if row.chance]
-    rows, cells = zip(*(drawn or decided), strict=True)
+class Decided(NamedTuple):
+    """A row of a file of demur's own decisions."""
+
+    place: str
+    cells: Mapping[str, Any]
+    guess: str
+    choices: Sequence[str] = ()
+
+
+def why_unfair(decided: Sequence[Decided], truths: Mapping[str, Any]) -> str | None:
+    """For a refit, from all rows, blank ones too, and the truths by place. Only drawn rows count, if there are any."""
+    drawn = [row for row in decided if chance_in(row.cells, row.place)]
+    rows = drawn or decided
     wrong = np.array([_is_wrong(row, truths[row.place]) if row.place in truths else np.nan for row in rows], float)
-    pickings = {picking for one in cells if (picking := picking_in(one))}
+    pickings = {picking for row in rows if (picking := picking_in(row.cells))}
     is_whole = bool(drawn) and sum(picking.picked for picking in pickings) <= len(drawn)
     if not is_whole and only_mistakes(wrong):
-        return "only mistakes are labelled"
-    if not drawn and all(_cell(one, "action") == "refuse" for one in cells):
+        return ONLY_MISTAKES
+    if not drawn and all(_cell(row.cells, "action") == "refuse" for row in rows):
         return "only refusals are labelled"
-    confidence = np.array([read_number(_cell(one, "confidence"))[0] for one in cells])
+    confidence = np.array([read_number(_cell(row.cells, "confidence"))[0] for row in rows])
     if not (why := why_uneven(confidence, np.array([row.guess for row in rows]), wrong)) and not drawn:
         warnings.warn(NOT_DRAWN, stacklevel=4)
     return why
 
 
-def _is_wrong(row: Row, truth: object) -> bool:
-    guess, by_key = row.guess or "", dict(zip(option_keys(len(row.choices)), row.choices, strict=True))
-    accepted = [as_text(one) for one in as_list(by_key.get(as_text(truth).upper(), truth))]
-    return not as_label(guess, accepted) and not normalised_match(guess, accepted)
+def _is_wrong(row: Decided, truth: object) -> bool:
+    by_key = dict(zip(option_keys(len(row.choices)), row.choices, strict=True))
+    accepted = [as_text(one) for one in as_list(by_key.get(as_text(truth).upper(), as_text(truth)))]
+    return not as_label(row.guess, accepted) and not normalised_match(row.guess, accepted)
 
 
 def _cell(cells: Mapping[str, Any], name: str) -> str:

@@ -11,6 +11,7 @@ from demur.data.repeats import are_frequent
 from demur.errors import InputError
 from demur.question import Question, Task
 
+HEAVY = 2  # times the mean weight of the rows that `demur label` drew
 FEWEST_QUESTIONS = 10
 TEST_SHARE = 0.4  # and whatever the other splits have no use for
 TRAIN_SHARE = 0.2  # of what the test split leaves
@@ -64,7 +65,7 @@ def split(
     or up to `if_spare` where no other split wants them. A memory wants them all. `validation_rows` are those of the
     dataset's that the user set aside for that.
     """
-    task, groups = dataset.task, shuffled_groups(dataset.questions, dataset.task, seed)
+    task, groups = dataset.task, shuffled_groups(dataset.questions, dataset.task, seed, dataset.weights)
     held_out = set(map(task.digest, dataset.held_out or ()))
     overlap = sum(len(group) for group in groups if held_out and task.digest(group[0]) in held_out)
     flags = are_frequent([len(group) for group in groups])
@@ -122,14 +123,18 @@ def sort_by_agreement(groups: Sequence[Group], seed: int) -> tuple[list[Question
     return agreed, disputed
 
 
-def shuffled_groups(questions: Sequence[Question], task: Task, seed: int) -> list[Group]:
+def shuffled_groups(
+    questions: Sequence[Question], task: Task, seed: int, weights: Mapping[Question, float] | None = None
+) -> list[Group]:
     """Groups of duplicates, in an order that depends on the seed and not on the order of the file."""
     by_digest = defaultdict(list)
     for question in questions:
         by_digest[task.digest(question)].append(question)
     strata = defaultdict(list)
     for digest in sorted(by_digest, key=lambda digest: _draw(seed, digest)):
-        strata[by_digest[digest][0].answer if task.labels else None].append(by_digest[digest])
+        first = by_digest[digest][0]
+        is_heavy = weights and weights.get(first, 1) > HEAVY  # a few such rows stand for much of the traffic
+        strata[HEAVY if is_heavy else first.answer if task.labels else None].append(by_digest[digest])
     # Each label is spaced evenly from a random start, so every stretch of the order holds its fair share of it.
     starts = {label: _draw(seed, f"label {label}") for label in strata}
     placed = [

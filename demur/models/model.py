@@ -164,7 +164,8 @@ class Model(dspy.BaseLM):
             except _Outdated:
                 continue
         self._lessons.accept(request.config)
-        self._lessons.gives_tokens |= bool(response.logprobs)
+        if response.logprobs:
+            self._lessons.with_tokens.add(hash(str(request.system)))
         itemise(response.usage, self.card)
         return response
 
@@ -223,12 +224,13 @@ class Model(dspy.BaseLM):
         """Routers now and then leave out token probabilities. Some models never have them, and their replies last."""
         if response.logprobs or not self._lacks_tokens(self._as_sent(asked), response):
             return True
-        return not self._lessons.gives_tokens and (self.is_probing or asked.config.logprobs is None)
+        return not self._lessons.with_tokens and (self.is_probing or asked.config.logprobs is None)
 
     def _send(self, request: Request, options: dict[str, Any]) -> Response:
         for _ in range(TRIES_FOR_TOKENS):
             response = self._send_with_retries(request, options)
-            if not (self._lessons.gives_tokens and self._lacks_tokens(request, response)):
+            # Asking again is worth paying for only under instructions that have brought them before.
+            if not (self._lacks_tokens(request, response) and hash(str(request.system)) in self._lessons.with_tokens):
                 break
         return response
 

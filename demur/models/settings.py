@@ -58,7 +58,7 @@ class Lessons:
 
     rejects: tuple[str, ...] = ()
     most_top_tokens: int | None = None
-    gives_tokens: bool = False
+    with_tokens: set[int] = field(default_factory=set)  # hashes of the instructions whose replies had probabilities
     _accepted: set[tuple[str, object]] = field(default_factory=set)
 
     def accept(self, config: Config) -> None:

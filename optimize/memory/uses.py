@@ -45,7 +45,7 @@ def advised(
     """The chain with an adviser, and its results, out of fold, on as many of the questions as the calls cover."""
     memory, risk = alone.answer, Risk.parse(alone.risk)
     adviser = Adviser(Answer(memory.task, logprobs=logprobs), max(risk.threshold, ALWAYS_ASKED_BELOW))
-    guesses = [memory(row.question, []) for row in questions]
+    guesses = [memory.forward(row.question, []) for row in questions]
     count = int(np.searchsorted(np.cumsum([adviser.is_asked(guess) for guess in guesses]), most_calls, "right"))
     questions = questions[:count]
 

@@ -12,9 +12,10 @@ from demur.console import say
 from demur.data.columns import Layout, own_answers
 from demur.data.dataset import Dataset, read_labels, weights_of
 from demur.data.examples import read_fields
+from demur.data.fairness import Decided, why_unfair
 from demur.data.sources import name_of
 from demur.data.tables import Record
-from demur.data.truth import chance_in, right_answers
+from demur.data.truth import chance_in, right_answers, truth_in
 from demur.errors import InputError
 from demur.options import CompileOptions
 from demur.own_code import imported
@@ -105,7 +106,9 @@ def module_data(
     test_name = None if options.test_data is None else name_of(options.test_data)
     rows = [*train, *validation, *test]
     weights = weights_of(rows, [cast(ExampleRow, row).example.get("demur_chance") for row in rows])
-    dataset = Dataset(name_of(options.data), task, train + validation, test or None, read_from, test_name, weights)
+    unfair = next(filter(None, (example.get("demur_unfair") for example in everything)), None)
+    parted = train + validation, test or None
+    dataset = Dataset(name_of(options.data), task, *parted, read_from, test_name, weights, unfair)
     return known or OwnModule(module, inputs, output), dataset, validation or None
 
 
@@ -125,11 +128,13 @@ def _examples(source: Any, module: dspy.Module, output: str, layout: Layout) -> 
 def _labelled(decisions: Sequence[Record], output: str) -> list[dict[str, Any]]:
     """In a file of demur's own decisions, only `truth` says what is right."""
     filled = [Record(place, {name: as_written(cell) for name, cell in cells.items()}) for place, cells in decisions]
-    if not (filled := [row for row in filled if str(row.cells.get("truth") or "").strip()]):
+    if not (filled := [row for row in filled if truth_in(row.cells.get("truth"))]):
         raise InputError(f"{decisions[0].place}: These are demur's own decisions. Put the right answers in `truth`.")
     truths = right_answers([(place, cells["truth"], str(cells.get("best_guess") or "")) for place, cells in filled], ())
+    decided = [Decided(place, cells, as_text(cells.get("best_guess"))) for place, cells in decisions]
+    unfair = why_unfair(decided, {row.place: truth for row, truth in zip(filled, truths, strict=True)})
     return [
-        {**cells, output: truth, "demur_chance": chance_in(cells, place)}
+        {**cells, output: truth, "demur_chance": chance_in(cells, place), "demur_unfair": unfair}
         for (place, cells), truth in zip(filled, truths, strict=True)
     ]
 
