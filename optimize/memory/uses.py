@@ -45,13 +45,15 @@ def advised(
     """The chain with an adviser, and its results, out of fold, on as many of the questions as the calls cover."""
     memory, risk = alone.answer, Risk.parse(alone.risk)
     adviser = Adviser(Answer(memory.task, logprobs=logprobs), max(risk.threshold, ALWAYS_ASKED_BELOW))
-    guesses = [memory.forward(row.question, []) for row in questions]
+    with dspy.context(track_usage=False):  # DSPy complains that a guess has no place for it
+        guesses = [memory(row.question, []) for row in questions]
     count = int(np.searchsorted(np.cumsum([adviser.is_asked(guess) for guess in guesses]), most_calls, "right"))
     questions = questions[:count]
 
     def ask(job: tuple[Question, Guess]) -> Advice | None:
         row, guess = job
-        with suppress(dspy.DSPyError), runner.model.in_use():  # it fails again below, and is counted there
+        # A call that fails does so again below, and is counted there.
+        with suppress(dspy.DSPyError), runner.model.in_use(), dspy.context(track_usage=False):
             return (guess, adviser.support(row.question, guess), str(row.answer)) if adviser.is_asked(guess) else None
         return None
 
