@@ -1,13 +1,13 @@
 """Whether the labelled ones among demur's own decisions can stand for the traffic."""
 
 import re
-import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from demur.cells import as_text, simplified
+from demur.console import say
 from demur.data.rows import as_list
 from demur.data.truth import as_label, chance_in
 from demur.percentages import read_number
@@ -82,7 +82,7 @@ def why_unfair(decided: Sequence[Decided], truths: Mapping[str, Any]) -> str | N
         return "only refusals are labelled"
     confidence = np.array([read_number(_cell(row.cells, "confidence"))[0] for row in rows])
     if not (why := why_uneven(confidence, np.array([row.guess for row in rows]), wrong)) and not drawn:
-        warnings.warn(NOT_DRAWN, stacklevel=4)
+        say(NOT_DRAWN)
     return why
 
 

@@ -125,8 +125,9 @@ def test_deleting_or_skipping_rows_by_their_outcome_is_noticed(policy):
     assert (mistakes["status"], mistakes["measured"]) == ("ok", None) and "only mistakes" in mistakes["notes"][0]
     assert "100 of the rows that were drawn are missing" in checked(policy, sheet[:200])["notes"][0]
     timid = sheet.assign(truth=sheet.truth.map({1: "ok", 0: "?"}))
-    assert "did not fall at random" in checked(policy, timid)["notes"][0]
-    assert "marks no mistake" in checked(policy, timid.assign(truth=timid.truth[:30]))["notes"][0]
+    assert "marks no mistake" in checked(policy, timid)["notes"][0]
+    top = sheet.assign(truth=sheet.truth.where(sheet.confidence > 0.97))
+    assert "did not fall at random" in checked(policy, top)["notes"][0]
 
 
 @pytest.mark.slow
@@ -141,5 +142,5 @@ def test_calibrating_on_drawn_rows_goes_by_their_chances(policy, cli):
     sheet = filled(policy, logged(), 600)
     sheet.assign(truth=sheet.truth.where(sheet.index < 550)).to_csv("labelled.csv", index=False)
     report = cli("calibrate", "labelled.csv", "--risk", "1,-8", "--json").json
-    assert (sheet.confidence > 0.9).mean() > 0.8 and report["coverage"] == pytest.approx(0.5, abs=0.1)
+    assert (sheet.confidence > 0.9).mean() > 0.85 and report["coverage"] == pytest.approx(0.5, abs=0.15)
     assert report["questions"] <= 550

@@ -69,8 +69,8 @@ def test_a_ticket_cannot_end_the_turn():
     assert "<|im_end|>" not in calls[0].text
 
 
-@pytest.mark.parametrize(("labels", "shown"), [(["sales", "tax"], "ANSWER: tax"), (["B", "A"], "ANSWER: B")])
-def test_labels_are_asked_for_by_name_unless_they_could_pass_for_letters(labels, shown):
+@pytest.mark.parametrize(("labels", "shown"), [(["sales", "tax"], "ANSWER: tax"), (["B", "A"], "ANSWER: A")])
+def test_labels_are_asked_for_by_name_even_if_they_could_pass_for_letters(labels, shown):
     method = hand_written("no-risk", Task(labels=dict.fromkeys(labels, "")))
     method.answer.step.demos = [{"question": "Earlier", "answer": labels[1]}]
     result, [call] = decide(method, lambda call: call.demos[0], Question("Help", tuple(labels), labels[1]))
