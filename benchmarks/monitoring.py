@@ -29,7 +29,7 @@ from demur.monitoring.measure import Draw
 from demur.monitoring.shipped import Shipped, open_shipped
 from demur.monitoring.traffic import Traffic, tabulate
 
-from harness import Student, items, scratch, scripted, write_items
+from harness import Student, endpoint, items, scratch, scripted, write_items
 
 ROWS, LABELS, MORE_LABELS, CHECKS, NEW_LABELS = 5000, 300, 1000, 50, 15
 POLICIES = [
@@ -184,13 +184,15 @@ def scale(data: Path) -> None:
         print(f"check on {count:,} rows: {usage.ru_utime + usage.ru_stime:.1f} CPU s, {usage.ru_maxrss / 1024:.0f} MB")
 
 
-def logging(data: Path) -> None:
-    """Against a model that answers at once, and against a memory: the two cheapest decisions that there are."""
+def logging(data: Path, url: str) -> None:
+    """Against the cheapest decisions that there are: a model in this process, one on a server, and a memory."""
+    demur.compile(items(200), model="openai/scripted", api_base=url, risk="1,-8", auto="light", out="server")
     demur.compile(write_items(Path("items.jsonl"), 200), model=scripted(Student()), risk="1,-8", out="model")
     demur.compile(read(data / "banking77" / "train_10.csv"), risk="1,-8", memory_only=True, out="bank")
     texts = [row["text"] for row in read(data / "banking77" / "test.csv")[::10]]
     asked = [{"question": one.question, "choices": list(one.choices)} for one in items(300)]
-    for name, reach, requests in (("model", {"lm": scripted(Student())}, asked), ("bank", {}, texts)):
+    cases = ("model", {"lm": scripted(Student())}, asked), ("server", {"api_base": url}, asked), ("bank", {}, texts)
+    for name, reach, requests in cases:
         programs, spent = [demur.load(name, **reach, log=log) for log in (None, f"{name}.jsonl")], [[], []]
         for _ in range(15):
             for program, times in zip(programs, spent, strict=True):
@@ -214,4 +216,5 @@ if __name__ == "__main__":
         if given.only in (None, "scale"):
             scale(given.data)
         if given.only in (None, "logging"):
-            logging(given.data)
+            with endpoint() as url:
+                logging(given.data, url)

@@ -60,7 +60,7 @@ class Cascade(Chain):
         else:
             decision = Decision.of(False, "At these payoffs no answer is worth the cost of a call.", risk)
         if decision.action == "refuse":
-            decision.model = last
+            decision.model = _first_to_give(last, made) if last in made else last
             if last in errors:  # it might have been answered, so this is no prudent refusal
                 failure = Decision.failure(errors[last], risk)
                 decision.reason, decision.error = failure.reason, failure.error
@@ -93,8 +93,13 @@ class Cascade(Chain):
         nearest = next(iter(made.values()))[0].nearest
         # One model's runners-up were fitted without the others' guesses. A memory's take its adviser's into account.
         runners_up = stages[whose].runners_up if len(made) == 1 or guess.nearest else None
-        guess = replace(guess, source=agreeing[-1], nearest=nearest)
+        guess = replace(guess, source=_first_to_give(agreeing[-1], made), nearest=nearest)
         return self.conclude(question, choices, guess, Belief(probability, rivals), probability, risk, runners_up)
+
+
+def _first_to_give(name: str, made: Mapping[str, tuple[Guess, float]]) -> str:
+    """An adviser that makes no call hands back the memory's very guess, and gets no credit for it."""
+    return next(other for other, (guess, _) in made.items() if guess is made[name][0])
 
 
 def comparable(answer: str, choices: object) -> str:

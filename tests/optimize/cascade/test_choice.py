@@ -8,6 +8,7 @@ import pandas
 import pytest
 
 import demur
+from demur.programs.handover import Handover
 
 from endpoint import error
 from routing import LABELS, tickets, words
@@ -128,7 +129,7 @@ def test_dollar_payoffs_are_charged_the_listed_prices_of_the_measured_tokens(mon
         compiled(model_cost="usd", dry_run=True)
 
 
-def test_a_memory_is_the_free_first_stage():
+def test_a_memory_is_the_free_first_stage(monkeypatch):
     def expert(call):
         if call.labels != ["ANSWER"]:
             return Student()(call).text.replace("ANSWER: ", "ANSWER: billing\nX: ")
@@ -141,6 +142,9 @@ def test_a_memory_is_the_free_first_stage():
     program = demur.load("program.json", lm, embedder=words)
     decisions = program.batch(["item 1002 about fraud fraud-1", "item 1003 about something"])
     assert [(one.answer, one.model) for one in decisions] == [("fraud", "memory"), ("legal", "scripted/model")]
+    with monkeypatch.context() as patch:  # the stage is reached, and has no need to call its model
+        patch.setattr(Handover, "asks_next", lambda *_: True)
+        assert program("item 1002 about fraud fraud-1").model == "memory"
 
 
 def test_a_refit_weighs_the_stages_anew_and_compare_says_why_it_cannot_run_them():
