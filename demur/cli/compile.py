@@ -64,8 +64,8 @@ def _summarise(report: CompileReport) -> None:
         return
     show.line()
     show.line(
-        f"This run made {usage['calls']:,} calls{cost}. A decision takes {each['calls_per_decision']:.2g} of them "
-        f"and {each['tokens_per_decision']:.0f} tokens{cost_each}."
+        f"This run made {usage['calls']:,} calls{cost}. A decision takes {each['calls_per_decision']:.2g} "
+        f"call{'s' * (each['calls_per_decision'] != 1)} and {each['tokens_per_decision']:.0f} tokens{cost_each}."
     )
 
 
