@@ -8,7 +8,6 @@ from typer import Context
 
 from demur.cli import show
 from demur.cli.options import Json, with_flags_of
-from demur.eval.reports.compile.tables import label_table, main_table
 from demur.options import CompileOptions
 from demur.reports import CompileReport
 from demur.risk import Risk
@@ -39,6 +38,7 @@ def compile(options: CompileOptions, as_json: Json = False, context: Context = N
 
 def _summarise(report: CompileReport) -> None:
     from demur.eval.reports.cascade import cascade_table
+    from demur.eval.reports.compile.tables import label_table, main_table
 
     show.table(main_table(report))
     if "cascade" in report:
