@@ -154,4 +154,5 @@ def test_the_suggested_command_runs_with_the_users_own_code(cli, serve, monkeypa
     [line] = [line for line in ran.out.splitlines() if "demur ask" in line]
     assert shlex.join(own) in line
     command = shlex.split(line.replace("URL", endpoint.url).replace("FILE", "rows.csv"))[1:]
-    assert sum(json.loads(row)["action"] == "answer" for row in cli(*command, "--json").out.splitlines()) == 42
+    decisions = cli(*command, "--json").lines
+    assert Counter(decision["action"] for decision in decisions) == {"answer": 42, "refuse": 18}, decisions[0]
