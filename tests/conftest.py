@@ -31,6 +31,7 @@ def private_environment(tmp_path_factory):
         for name in list(os.environ):
             if name.startswith(("DEMUR_API", "DEMUR_MODEL", "OPENAI_", "ANTHROPIC_", "GEMINI_", "GOOGLE_API")):
                 patch.delenv(name)
+        patch.delenv("UV", raising=False)  # suggested commands must not depend on how pytest was started
         patch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{folder}/mlflow.db")
         patch.setenv("DEMUR_CACHE_DIR", str(folder / "cache"))
         patch.setenv("DEMUR_CORES", "1")  # the other core is running tests too
