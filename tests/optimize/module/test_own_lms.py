@@ -1,6 +1,5 @@
 """Modules that are nested, that choose their own LM, or that are judged by a model."""
 
-import json
 import logging
 import shlex
 import sys
