@@ -1,26 +1,38 @@
-"""What was written against commit 585ad46 keeps working. The fixture is frozen: `surface.py` wrote it there."""
+"""What was written against 585ad46 or 1439e2a keeps working. The fixtures are frozen: `surface.py` wrote them there."""
 
 import json
 import pickle
-from functools import reduce
 from importlib import import_module
 
+import dspy
 import pytest
+from replies import decision_fields, served_fields
 
 import demur
 from demur.released import MOVED
 
 from conftest import ROOT
 from scripted import Student, items, scripted
-from surface import flags, is_module, parameters
+from surface import declared_fields, exists, find, flags, is_module, parameters, signature_fields
 
 RELEASED = json.loads((ROOT / "tests/fixtures/surface-585ad46.json").read_bytes())
+OFFERED = json.loads((ROOT / "tests/fixtures/surface-1439e2a.json").read_bytes())
+each_release = pytest.mark.parametrize("pin", [RELEASED, OFFERED], ids=["585ad46", "1439e2a"])
 COMMANDS = {"ask", "calibrate", "check", "compare", "compile", "gamble", "generate", "run"}
+
+
+@pytest.fixture(autouse=True)
+def examples_import(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT)
 
 
 def differences(name, released):
     module, _, path = name.partition(":")
-    thing = reduce(getattr, path.split("."), import_module(module))
+    try:
+        thing = find(name)
+    except (ImportError, AttributeError):
+        yield f"{name} is gone"
+        return
     if isinstance(thing, property) or not released:
         return
     now = {one[0]: one for one in parameters(thing.__init__ if is_module(thing) else thing)}
@@ -41,19 +53,47 @@ def differences(name, released):
             yield f"{name} now needs {argument}"
 
 
-def test_released_functions_and_classes_take_the_arguments_that_they_took():
-    assert [fault for name, released in RELEASED["callables"].items() for fault in differences(name, released)] == []
+@each_release
+def test_released_functions_and_classes_take_the_arguments_that_they_took(pin):
+    assert [fault for name, released in pin["callables"].items() for fault in differences(name, released)] == []
 
 
 def test_that_check_finds_a_change():
     changed = [["risk", "POSITIONAL_OR_KEYWORD", None], ["gone", "KEYWORD_ONLY", "1"], ["seed", "KEYWORD_ONLY", "7"]]
     assert len(list(differences("demur.optimize.compile:compile", changed))) == 3
+    assert list(differences("demur:Risk.gone", [])) and not exists("demur:Risk.gone")
 
 
-def test_every_command_has_its_released_flags():
+@each_release
+def test_every_command_has_its_released_flags(pin):
     now = dict(flags())
-    for name, (repeats, *rest) in RELEASED["flags"].items():
+    for name, (repeats, *rest) in pin["flags"].items():
         assert now[name][0] >= repeats and now[name][1:] == rest, name  # a flag may learn to repeat
+
+
+def test_released_names_and_attributes_are_there():
+    assert set(OFFERED["all"]) <= set(demur.__all__)
+    assert [name for name in OFFERED["attributes"] if not exists(name)] == []
+    assert [name for name in OFFERED["modules"] if not issubclass(find(name), dspy.Module)] == []
+
+
+@pytest.mark.parametrize("name", OFFERED["signatures"])
+def test_a_released_signature_keeps_its_fields_and_needs_no_new_input(name):
+    released, now = OFFERED["signatures"][name], signature_fields(find(name))
+    assert issubclass(find(name), dspy.Signature) and [field for field in now if field in released] == released
+    assert [field for field in now if field not in released and field[1] == "input" and field[3]] == []
+
+
+def test_reports_keep_their_fields_and_none_becomes_optional():
+    now = dict(declared_fields())
+    assert [path for path, always in OFFERED["reports"].items() if now.get(path, -1) < always] == []
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("section", "fields"), [("decisions", decision_fields), ("served", served_fields)])
+def test_decisions_and_served_replies_keep_their_fields(section, fields):
+    now = dict(fields())
+    assert [(kind, path) for kind, paths in OFFERED[section].items() for path in paths if path not in now[kind]] == []
 
 
 @pytest.mark.parametrize("old", MOVED)
