@@ -6,12 +6,12 @@ from unittest.mock import patch
 
 import mlflow
 import pandas
-from stored import PROGRAMS, STORED, expected, opened
 
 import demur
 
 import modules
 from endpoint import Endpoint
+from stored import PROGRAMS, STORED, expected, opened
 
 BY_NAME = ("probabilities", "failures", "signals", "token_probabilities", "prediction")  # their keys are the user's
 

@@ -7,6 +7,11 @@ from pathlib import Path
 import optuna
 import pandas
 import pytest
+
+import demur
+
+from routing import words
+from scripted import item, items, scripted, write_items
 from stored import (
     FIXED_ADDRESS,
     GUARDED,
@@ -19,11 +24,6 @@ from stored import (
     expected,
     opened,
 )
-
-import demur
-
-from routing import words
-from scripted import item, items, scripted, write_items
 
 CHECKED = {"memory": ("log.jsonl", "program.json"), "policy-capped": ("log.csv", "policy.json")}
 

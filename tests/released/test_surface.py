@@ -6,12 +6,12 @@ from importlib import import_module
 
 import dspy
 import pytest
-from replies import decision_fields, served_fields
 
 import demur
 from demur.released import MOVED
 
 from conftest import ROOT
+from replies import decision_fields, served_fields
 from scripted import Student, items, scripted
 from surface import declared_fields, exists, find, flags, is_module, parameters, signature_fields
 

@@ -15,6 +15,17 @@ from pathlib import Path
 
 import dspy
 import pandas
+
+import demur
+from demur.cli.app import main
+from demur.programs.signals.own import own_signals
+from demur.programs.signals.registry import Setting, registered
+from demur.programs.skills.confidence import CombinedConfidence
+from demur.programs.skills.expected_value import ReasonedExpectedValue
+
+import modules
+from routing import LABELS, tickets, words
+from scripted import item, items, scripted, write_items
 from stored import (
     FIXED_ADDRESS,
     GUARDED,
@@ -27,17 +38,6 @@ from stored import (
     opened,
     shop,
 )
-
-import demur
-from demur.cli.app import main
-from demur.programs.signals.own import own_signals
-from demur.programs.signals.registry import Setting, registered
-from demur.programs.skills.confidence import CombinedConfidence
-from demur.programs.skills.expected_value import ReasonedExpectedValue
-
-import modules
-from routing import LABELS, tickets, words
-from scripted import item, items, scripted, write_items
 
 RISKS = (None, "1,-1", "1,-4", "1,-30", "0,-10,-3", "4,-1", None)
 TICKETS = [{"question": row["text"]} for row in tickets(42, 5000, vague=0.5)]
