@@ -76,6 +76,7 @@ for _name, _value in {
     "MLFLOW_MODEL_CATALOG_URI": "",
     "LITELLM_LOCAL_MODEL_COST_MAP": "True",
     "HF_HUB_DISABLE_TELEMETRY": "1",
+    "ORT_DISABLE_TELEMETRY": "1",
     "HF_UPDATE_DOWNLOAD_COUNTS": "0",
 }.items():
     os.environ.setdefault(_name, _value)
