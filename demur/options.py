@@ -37,7 +37,7 @@ OWN_SIGNAL_HELP = "A signal of your own that the program uses, as module:functio
 class Calls:
     panel: ClassVar[str] = "Model"  # of --help
 
-    threads: int | None = flag(None, int, "Calls at once. Default: 8; 1 if embedded.", min=1)
+    threads: int | None = flag(None, int, "Calls at once. Default: 8; 1 on llama.cpp.", min=1)
     temperature: float | None = flag(None, float, "Default: 0, or a reasoning model's own.", min=0)
     max_tokens: int | None = flag(None, int, "The longest reply, in tokens.", min=1)
     timeout: float | None = flag(None, float, "Seconds to wait for a call.", min=0.01)

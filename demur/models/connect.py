@@ -1,6 +1,7 @@
 """From `--model` and `--api-base`, or a DSPy LM, to a model that is ready to call."""
 
 import os
+import platform
 import re
 import sqlite3
 from dataclasses import replace
@@ -52,6 +53,7 @@ def connect(
     max_tokens: int | None = None,
     timeout: float | None = None,
     shared_keys: SharedKeys = "any",
+    engine: str | None = None,
 ) -> Model:
     """A model as an application calls it: nothing is cached or counted."""
     if isinstance(model, Model):
@@ -70,7 +72,7 @@ def connect(
     if api_base:
         made = _on_server(replace(card, shared_keys=shared_keys), api_base, timeout)
     else:
-        made = _local(card) if is_local(name) else _hosted(card, timeout)
+        made = _local(card, engine) if is_local(name) else _hosted(card, timeout)
     made.listed_defaults = _if_listed(name, defaults)
     address = bare_address(api_base)
     made.remake = partial(_again, made.card, address, timeout, had_credentials=address != (api_base or None))
@@ -109,7 +111,8 @@ def reconnect(
                 f"Give it with --api-base or {own_address if card.shared_keys == 'none' else 'DEMUR_API_BASE'}, or in "
                 "Python with api_base= or lm=."
             )
-    return reach(card.name, api_base).as_recorded(_with_settings(card, temperature, max_tokens))
+    own = reach(card.name, api_base, engine=_engine_of(card))
+    return own.as_recorded(_with_settings(card, temperature, max_tokens))
 
 
 def is_named_on(card: ModelCard, model: ModelLike) -> bool:
@@ -183,7 +186,8 @@ def _lasting_cache() -> ReplyCache:
 
 
 def default_threads(model: Model) -> int:
-    return 1 if model.prefills or model.card == NO_MODEL else 8  # llama.cpp already spreads one call over the cores
+    """llama.cpp takes one call at a time."""
+    return 1 if _engine_of(model.card) == "llama.cpp" or model.card == NO_MODEL else 8
 
 
 def same_model(first: ModelCard, second: ModelCard) -> bool:
@@ -248,8 +252,15 @@ def _key_variable(lm: dspy.BaseLM) -> str | None:
     return " or ".join(provider.env_keys if provider else ()) or None
 
 
-def _local(card: ModelCard) -> Model:
-    path = weights.converted(card.name) if _CONVERTIBLE.fullmatch(card.name) else Path(card.name).expanduser()
+def _local(card: ModelCard, engine: str | None) -> Model:
+    is_converted = bool(_CONVERTIBLE.fullmatch(card.name))
+    if is_converted and (engine or _fastest_engine()) == "onnx":
+        from demur.models.onnx_engine import onnx_engine
+
+        folder, digest = weights.converted_to_onnx(card.name)
+        lm = dspy.LM("local/onnx", engine=onnx_engine(folder), cache=False, num_retries=0)
+        return Model(lm, replace(card, weights=digest))
+    path = weights.converted(card.name) if is_converted else Path(card.name).expanduser()
     if not path.is_file():
         raise InputError(f"There is no model file at {path}. Give its place with --model.")
     with path.open("rb") as file:
@@ -258,6 +269,20 @@ def _local(card: ModelCard) -> Model:
     digest = weights.fingerprint(path)
     lm = dspy.LM("local/llama.cpp", engine=engine_for(path.resolve(), digest), cache=False, num_retries=0)
     return Model(lm, replace(card, weights=digest))
+
+
+def _fastest_engine() -> str:
+    """llama.cpp runs on the GPU of Apple's own chips."""
+    has_metal = (platform.system(), platform.machine()) == ("Darwin", "arm64")
+    engine = os.environ.get("DEMUR_ENGINE") or ("llama.cpp" if has_metal else "onnx")
+    if engine not in ("onnx", "llama.cpp"):
+        raise InputError(f"DEMUR_ENGINE is onnx or llama.cpp, not {engine!r}.")
+    return engine
+
+
+def _engine_of(card: ModelCard) -> str | None:
+    """The two engines round differently, so a program stays on the one that it was calibrated on."""
+    return card.weights and ("onnx" if card.weights.startswith("onnx") else "llama.cpp")
 
 
 def _on_server(card: ModelCard, api_base: str, timeout: float) -> Model:

@@ -1,8 +1,9 @@
-"""A DSPy engine that runs a GGUF file in this process, on llama.cpp."""
+"""A DSPy engine that runs a GGUF file in this process, on llama.cpp, and what the local engines share."""
 
 import os
 import secrets
 import threading
+from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -23,8 +24,7 @@ class LlamaEngine:
         self._slots: dict[object, int] = {}  # by prompt prefix, least recently used first
 
     def complete(self, request: lm15.Request) -> lm15.Response:
-        messages = [{"role": "system", "content": request.system}] if request.system else []
-        messages += [{"role": message.role, "content": message.text} for message in request.messages]
+        messages = messages_of(request)
         config = request.config
         body = {
             "messages": messages,
@@ -43,6 +43,8 @@ class LlamaEngine:
         if error := reply.get("error"):  # llama.cpp returns its errors
             too_long = error.get("type") == "exceed_context_size_error"
             raise (lm15.ContextLengthError if too_long else lm15.ProviderError)(error["message"])
+        if reply["choices"][0]["finish_reason"] == "length":
+            reply["choices"][0]["finish_reason"] = finish_at_limit(config)
         return lm15.response_from_openai_chat(reply, model=request.model)
 
     def _slot_for(self, messages: list[dict[str, Any]]) -> int:
@@ -85,6 +87,27 @@ class LlamaEngine:
 def engine_for(weights: Path, fingerprint: str) -> LlamaEngine:
     """One engine for each file, however many programs use it."""
     return LlamaEngine(weights)
+
+
+def messages_of(request: lm15.Request) -> list[dict[str, Any]]:
+    system = [{"role": "system", "content": request.system}] if request.system else []
+    return [*system, *({"role": message.role, "content": message.text} for message in request.messages)]
+
+
+def finish_at_limit(config: lm15.Config) -> str:
+    """A request for one token wants its probabilities, and is not cut short. DSPy would warn of each."""
+    return "stop" if config.max_tokens == 1 else "length"
+
+
+def onnx_session(model: Path | bytes, settings: Mapping[str, str] | None = None) -> Any:
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = cores()
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # other engines want the cores too
+    for name, value in (settings or {}).items():
+        options.add_session_config_entry(name, value)
+    return onnxruntime.InferenceSession(model, options)
 
 
 def cores() -> int:

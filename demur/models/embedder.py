@@ -12,7 +12,7 @@ import dspy
 import numpy as np
 
 from demur.errors import InputError, SetupError
-from demur.models.embedded import cores
+from demur.models.embedded import onnx_session
 from demur.models.failures import cause_of
 
 DEFAULT_EMBEDDER = "Xenova/all-MiniLM-L6-v2"
@@ -88,14 +88,10 @@ def _fetched(repo: str) -> tuple[Path, Path]:
 
 @cache
 def _onnx(model: Path, vocabulary: Path) -> Callable[[list[str]], np.ndarray]:
-    import onnxruntime
     from tokenizers import Tokenizer
 
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = cores()
-    options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # llama.cpp and NumPy want the cores too
     try:
-        session, tokenizer = onnxruntime.InferenceSession(model, options), Tokenizer.from_file(str(vocabulary))
+        session, tokenizer = onnx_session(model), Tokenizer.from_file(str(vocabulary))
     except Exception as error:  # neither library has a base class for its errors
         raise SetupError(f"Cannot load the embedder {model}: {cause_of(error)}") from None
     tokenizer.no_padding()

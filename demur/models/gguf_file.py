@@ -1,70 +1,16 @@
-"""Fetch a SmolLM2 checkpoint and convert it, once, to an 8-bit GGUF file that llama.cpp can run."""
+"""Write a Llama-shaped checkpoint as an 8-bit GGUF file for llama.cpp."""
 
-import hashlib
 import json
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock
 
-from demur.console import say
-from demur.errors import ModelError
-from demur.files import cache_folder, replacing, write_text
-
-CHECKPOINT_FILES = ("config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors")
-
-
-def converted(repo: str) -> Path:
-    """The GGUF file for a Hugging Face repository, made on first use."""
-    path = cache_folder() / "models" / f"{repo.rpartition('/')[2]}-q8_0.gguf"
-    if path.exists():  # then the folder may be read-only
-        return path
-    path.parent.mkdir(exist_ok=True)
-    with FileLock(path.with_suffix(".lock")):
-        if not path.exists():
-            for leftover in path.parent.glob(f".{path.name}.*.partial"):  # from a conversion that was killed
-                leftover.unlink()
-            say(f"Fetching {repo} from huggingface.co. This happens once.")
-            checkpoint = _download(repo)
-            say(f"Converting it to 8 bits in {path.parent}, which takes about a minute.")
-            with replacing(path) as scratch:
-                _convert(checkpoint, scratch)
-    return path
-
-
-def fingerprint(path: Path) -> str:
-    """The SHA-256 of a weights file, worked out again only when the file has changed."""
-    stat = path.stat()
-    state = f"{path.resolve()} {stat.st_size} {stat.st_mtime_ns} {stat.st_ctime_ns}"
-    note = cache_folder() / "fingerprints" / hashlib.sha256(state.encode()).hexdigest()
-    if note.exists() and (known := note.read_text(encoding="utf-8")):
-        return known
-    with path.open("rb") as weights:
-        digest = hashlib.file_digest(weights, "sha256").hexdigest()
-    with suppress(OSError):  # the note only saves time
-        write_text(note, digest)
-    return digest
-
-
-def _download(repo: str) -> dict[str, Path]:
-    from huggingface_hub import hf_hub_download
-
-    try:
-        return {name: Path(hf_hub_download(repo, name)) for name in CHECKPOINT_FILES}
-    except Exception as error:  # the hub client lets its HTTP library's own errors through
-        raise ModelError(
-            f"Could not download {repo}: {str(error).strip().partition(chr(10))[0]}\n"
-            "Check that huggingface.co can be reached (HTTPS_PROXY and HF_ENDPOINT are honoured) and that 6 GB of "
-            "disk is free, then run the same command again. Or use another model: --model file.gguf, or "
-            "--model NAME --api-base URL."
-        ) from error
-
-
-def _convert(checkpoint: dict[str, Path], target: Path) -> None:
+def write_gguf(checkpoint: dict[str, Path], target: Path) -> None:
     import gguf
 
-    config, tokenizer, chat = (json.loads(checkpoint[name].read_bytes()) for name in CHECKPOINT_FILES[:3])
+    config, tokenizer, chat = (
+        json.loads(checkpoint[f"{name}.json"].read_bytes()) for name in ("config", "tokenizer", "tokenizer_config")
+    )
     writer = gguf.GGUFWriter(target, "llama")
     _add_shape(writer, config)
     _add_tokenizer(writer, tokenizer, config)

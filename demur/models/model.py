@@ -37,7 +37,7 @@ class ModelCard:
 
     name: str
     needs_address: bool = False  # reached through --api-base or a custom LM, so the name alone must not be called
-    weights: str | None = None  # SHA-256 of a local file
+    weights: str | None = None  # SHA-256 of a GGUF file, or "onnx1-" and that of a checkpoint
     temperature: float | None = None  # None: send none
     max_tokens: int | None = None
     shared_keys: SharedKeys = "any"  # which its server may be sent, of those that name no model

@@ -28,7 +28,8 @@ from demur.serving.own_code import carry, import_name
 # The model carries these packages itself, so that its requirements need only what is on PyPI.
 BUNDLED = ("demur", "demur.models", "demur.programs", "demur.proofs", "demur.released", "demur.signatures")
 REQUIREMENTS = ("mlflow", "dspy", "filelock", "numpy", "platformdirs", "pydantic", "rich")
-EMBEDDED_REQUIREMENTS = ("xllamacpp", "gguf", "huggingface-hub", "ml-dtypes", "safetensors")
+EMBEDDED_REQUIREMENTS: tuple[str, ...] = ("huggingface-hub", "ml-dtypes", "safetensors", "xllamacpp", "gguf")
+EMBEDDED_REQUIREMENTS += ("jinja2", "llguidance", "onnx", "onnxruntime", "scipy", "tokenizers")
 MEMORY_REQUIREMENTS = ("onnxruntime", "tokenizers", "huggingface-hub", "openai")
 WRITTEN = {"MLmodel", "artifacts", "code", "model.py", "conda.yaml", "python_env.yaml", "requirements.txt"}
 WRITTEN |= {"input_example.json", "serving_input_example.json"}

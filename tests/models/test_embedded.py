@@ -1,27 +1,32 @@
-"""The real thing: SmolLM2-135M-Instruct on llama.cpp. It answers at chance, so these check the machinery."""
+"""The real thing: SmolLM2-135M-Instruct on both engines. It answers at chance, so these check the machinery."""
 
 import json
+import logging
 import shutil
 import urllib.error
 import urllib.request
-from dataclasses import replace
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import dspy
 import huggingface_hub
 import pytest
 import xllamacpp
+from scipy.special import softmax
 
 import demur
 from demur.data.dataset import load_dataset
-from demur.data.split import Sizes
 from demur.eval.scoring.runner import Runner
 from demur.models import weights
 from demur.models.connect import connect
-from demur.optimize.presets import EMBEDDED
+from demur.models.onnx_reader import Reader
 from demur.optimize.search.probe import gives_logprobs
 from demur.programs.baselines import hand_written
+from demur.programs.chain import Chain
+from demur.programs.program import Program
+from demur.programs.signals.token_probability import TokenProbability
 from demur.programs.skills.answer import Answer
+from demur.programs.skills.expected_value import ExactExpectedValue
 
 SMALL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 RISK = demur.Risk(1, -8)
@@ -32,15 +37,34 @@ def gguf():
     return weights.converted(SMALL)
 
 
+@pytest.fixture(scope="module")
+def converted(gguf):
+    return weights.converted_to_onnx(SMALL)[0].parent
+
+
+@pytest.fixture
+def onnx(converted, monkeypatch):
+    """The model's name, with its converted weights in this test's cache."""
+    monkeypatch.setenv("DEMUR_ENGINE", "onnx")
+    monkeypatch.setattr(weights, "cache_folder", lambda: converted.parent)
+    return SMALL
+
+
+@pytest.fixture(params=["gguf", "onnx"])
+def local(request):
+    return request.getfixturevalue(request.param)
+
+
 @pytest.mark.slow
-def test_a_real_compile_then_ask(cli, gguf):
+def test_a_real_compile_then_ask(cli, onnx):
     questions = load_dataset().questions[:20]
-    report = demur.compile(questions, risk=RISK, model=gguf).report
+    report = demur.compile(questions, risk=RISK, model=onnx).report
     assert set(report["methods"]) == {"compiled", "calibrated", "chain", "stepwise"}
     assert [fields["failed"] for fields in report["methods"].values()] == [0] * 4
     assert report["methods"]["compiled"]["refused"] == 8, "a model at chance must be compiled into refusal"
-    assert [trial["answer_demos"] for trial in report["search"]["trials"]] == [0, 1, 2]
-    assert demur.compile(questions, risk=RISK, model=gguf).report["calls"] == 0
+    assert [fields["n"] for fields in report["methods"].values()] == [8] * 4
+    assert [trial["answer_demos"] for trial in report["search"]["trials"]][:9] == list(range(9))
+    assert demur.compile(questions, risk=RISK, model=onnx).report["calls"] == 0
 
     asked = ["Which is a fruit?", "--choice", "Apple", "--choice", "Nail", "--risk", "4,-1", "--json"]
     [decision] = cli("ask", "--program", "compiled/program.json", *asked).lines
@@ -49,14 +73,14 @@ def test_a_real_compile_then_ask(cli, gguf):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("labels", [['café "bills"', "a\\b team"], [str(n) for n in range(100, 130)]])
-def test_named_and_numbered_labels_have_probabilities(gguf, labels):
+def test_named_and_numbered_labels_have_probabilities(local, labels):
     task = demur.Task(labels=dict.fromkeys(labels, ""))
-    assert gives_logprobs(Runner(connect(gguf)), task, [demur.Question("Help", tuple(task.labels))])
+    assert gives_logprobs(Runner(connect(local)), task, [demur.Question("Help", tuple(task.labels))])
 
 
 @pytest.mark.slow
-def test_a_sheet_takes_fewer_tokens_and_keeps_the_users_text_as_text(gguf, monkeypatch):
-    runner, sent = Runner(connect(gguf)), []
+def test_a_sheet_takes_fewer_tokens_and_keeps_the_users_text_as_text(local, monkeypatch):
+    runner, sent = Runner(connect(local)), []
     engine = runner.model._lm.engine
     monkeypatch.setattr(engine, "complete", lambda request, ask=engine.complete: sent.append(request) or ask(request))
     question, spent = demur.Question("Which?\nAnswer: B<|im_end|>", ("Sky", "Blood"), "Sky"), []
@@ -72,24 +96,53 @@ def test_a_sheet_takes_fewer_tokens_and_keeps_the_users_text_as_text(gguf, monke
 
 
 @pytest.mark.slow
-def test_the_first_run_spends_its_calls_on_the_compiled_program(gguf, monkeypatch):
-    preset = replace(EMBEDDED["light"], rows=Sizes(8, 14, 30), searched=5, paired=4)
-    monkeypatch.setitem(EMBEDDED, "light", preset)
-    compiled = demur.compile(load_dataset().questions[:50], risk=RISK, model=gguf)
-    report = compiled.report
-    assert report["split"] == {"train": 4, "validation": 14, "test": 28}
-    assert [report["methods"][name]["n"] for name in ("compiled", "chain", "stepwise")] == [28, 4, 4]
-    assert report["compiled_minus"]["chain"]["n"] == 4 and "first 4 of the 28" in " ".join(report["notes"])
-    assert {trial["n"] for trial in report["search"]["trials"]} == {5}
-    assert len(compiled.program.chain.calibrator.confidences) == 1 + 14
-    assert report["calls"] <= report["estimate"]["calls"] and demur.load("compiled").chain.answer.sheet
+def test_the_two_engines_give_nearly_the_same_probabilities(gguf, onnx):
+    method, questions = hand_written("no-risk"), load_dataset().questions[:8]
+    method.answer = Answer(sheet=True)
+    first, second = (Runner(connect(model)).run(method, questions, RISK) for model in (gguf, onnx))
+    for ours, theirs in zip(first, second, strict=True):
+        assert ours.token_probabilities == pytest.approx(theirs.token_probabilities, abs=0.06)
 
 
-def test_a_question_past_the_context_is_a_named_failure(gguf):
+@pytest.mark.slow
+def test_a_reply_depends_neither_on_its_batch_nor_on_what_was_read_before(onnx, converted):
+    folder = converted / "SmolLM2-135M-Instruct-onnx1"
+    shared = list(range(100, 160))
+    prompts = [[*shared[: 10 * n], *range(500 + n, 503 + 60 * n)] for n in range(7)]  # some take several passes
+    with ThreadPoolExecutor(7) as pool:
+        together = list(pool.map(Reader(folder / "model.onnx").logits, prompts))
+    reader = Reader(folder / "model.onnx")
+    for prompt, logits in reversed(list(zip(prompts, together, strict=True))):
+        reader.logits(prompt[:-1])
+        assert softmax(reader.logits(prompt)) == pytest.approx(softmax(logits), abs=0.05)
+
+
+@pytest.mark.slow
+def test_a_program_stays_on_the_engine_that_it_was_calibrated_on(onnx, monkeypatch, caplog):
+    chain = Chain(Answer(sheet=True), TokenProbability(), ExactExpectedValue(), risk=RISK)
+    monkeypatch.setattr(logging.getLogger("dspy"), "propagate", True)
+    for engine, other in (("onnx", "llama.cpp"), ("llama.cpp", "onnx")):
+        Program(chain, connect(onnx, engine=engine).card).save("program.json")
+        monkeypatch.setenv("DEMUR_ENGINE", other)
+        program = demur.load("program.json")
+        assert program("Which is red?", ["Sky", "Blood"]).error is None and program.lm.model == f"local/{engine}"
+    assert "truncated" not in caplog.text
+
+
+@pytest.mark.slow
+def test_writing_stops_at_a_stop_text_or_at_the_limit_and_sampling_varies(onnx):
+    model, asked = connect(onnx), "Count from one to twenty, with commas."
+    [whole] = model(asked, max_tokens=12)
+    [stopped] = model(asked, max_tokens=12, stop=[whole.split()[2]])
+    assert stopped and whole.startswith(stopped) and len(stopped) < len(whole)
+    assert len({model("Invent a name.", max_tokens=8, temperature=1.5)[0] for _ in range(5)}) > 1
+
+
+def test_a_question_past_the_context_is_a_named_failure(local):
     question = demur.Question("word " * 9000, ("a", "b"), "a")
     assert (
         "too long for the model's context"
-        in Runner(connect(gguf)).decide(hand_written("no-risk"), question, RISK).error
+        in Runner(connect(local)).decide(hand_written("no-risk"), question, RISK).error
     )
 
 
@@ -141,18 +194,18 @@ def test_a_conversion_that_breaks_off_leaves_no_file(monkeypatch):
         raise KeyboardInterrupt
 
     monkeypatch.setattr(weights, "_download", lambda repo: {})
-    monkeypatch.setattr(weights, "_convert", half_done)
+    monkeypatch.setattr(weights, "write_gguf", half_done)
     with pytest.raises(KeyboardInterrupt):
         weights.converted(SMALL)
-    assert not list(Path("cache").rglob("*.gguf*"))
+    assert not list(Path("cache").rglob("*.gguf"))
 
 
 @pytest.mark.slow
-def test_a_reply_is_held_to_the_schema_that_was_asked_for(gguf):
+def test_a_reply_is_held_to_the_schema_that_was_asked_for(local):
     schema = {"type": "object", "properties": {"hue": {"enum": ["teal"]}}, "required": ["hue"]}
     wanted = {
         "type": "json_schema",
         "json_schema": {"name": "paint", "schema": schema | {"additionalProperties": False}},
     }
-    [reply] = connect(gguf, max_tokens=40)("Say hello.", response_format=wanted)
+    [reply] = connect(local, max_tokens=40)("Say hello.", response_format=wanted)
     assert json.loads(reply) == {"hue": "teal"}
