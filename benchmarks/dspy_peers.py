@@ -1,4 +1,4 @@
-"""DSPy's MIPROv2 and ReAnchor, each set up for the embedded model. `peers.py` runs them."""
+"""DSPy's MIPROv2 and ReAnchor, each set up for the embedded model. `ladder.py` runs them."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -44,7 +44,7 @@ def mipro(train: Sequence[Question], validation: Sequence[Question], runner: Run
         auto="light",
         metric_threshold=1,
         max_errors=NEVER,
-        num_threads=1,
+        num_threads=runner.threads,
         seed=seed,
     )
     with dspy.context(lm=runner.model, adapter=Lenient(use_json_adapter_fallback=False)):

@@ -16,6 +16,7 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import cross_val_predict
 from sklearn.pipeline import make_pipeline, make_union
+from sklearn.preprocessing import FunctionTransformer
 
 import demur
 from demur import Risk
@@ -42,6 +43,10 @@ def embed(texts: Sequence[str]) -> np.ndarray:
     if new := list(set(texts) - set(_vectors)):
         _vectors.update(zip(new, connect_embedder()(new), strict=True))
     return np.array([_vectors[text] for text in texts])
+
+
+def embedding() -> FunctionTransformer:
+    return FunctionTransformer(lambda texts: embed(list(texts)))
 
 
 def line(name: str, fields: dict, accuracy: float) -> None:
@@ -94,6 +99,7 @@ def peers(paths: list[str]) -> None:
         TfidfVectorizer(ngram_range=(1, 2), sublinear_tf=True),
         TfidfVectorizer(analyzer="char_wb", ngram_range=(3, 5), sublinear_tf=True),
     )
+    with_best_threshold("The same embedder, logistic", *logistic(embedding, train, test), train, test)
     with_best_threshold("TF-IDF, logistic", *logistic(lambda: make_union(*grams), train, test), train, test)
     folds, names, scores = (
         train.groupby("category").cumcount().to_numpy() % 5,

@@ -168,6 +168,7 @@ class TrialReport(TrialFigures):
 
     trial: int
     pruned: bool
+    log_losses: NotRequired[dict[str, float]]  # on the first so many validation questions
 
 
 class SearchReport(TypedDict):
@@ -252,6 +253,13 @@ class Example(TypedDict):
     error: str | None
 
 
+class Prompt(TypedDict):
+    """One call, as it was sent. Each message has a `role` and its `content`."""
+
+    model: str
+    messages: list[dict[str, str]]
+
+
 class CompileReport(RunFields, Verdict):
     format: int
     program_checksum: NotRequired[str]
@@ -265,6 +273,8 @@ class CompileReport(RunFields, Verdict):
     more_test_questions: dict[str, int]
     labels: list[LabelRow]
     examples: list[Example]
+    prompts: NotRequired[list[Prompt]]  # of one of the compiled program's decisions on the test split
+    all_test_rows: NotRequired[Score]  # of the compiled program, where it ran on more rows than the other methods
     routing: NotRequired[RoutingReport]
     cascade: NotRequired[CascadeReport]
     usage_by_model: NotRequired[list[Usage]]

@@ -12,17 +12,20 @@ if __name__ == "__main__":  # before the slow imports, so that --help and mistak
 
 from demur.eval.reports.compile.report import held_out_report, summary_html
 from demur.eval.reports.files import prepare_folder
+from demur.eval.scoring.transcript import Transcribed
 from demur.eval.tracking import run_name, tracked
 from demur.flags import takes
 from demur.models.estimate import describe
 from demur.optimize.cascade.choice import choose_models, score_rivals
 from demur.optimize.plan import announce, make_plan
 from demur.optimize.publish import program_of, publish, run_fields, with_every_model
-from demur.optimize.steps import apply_caps, find_program, score_on_test
+from demur.optimize.steps import apply_caps, find_program, methods_to_test, score_on_test
 from demur.optimize.usual import reference_of
 from demur.options import CompileOptions
 from demur.programs.program import Program
 from demur.reports import CompileReport
+
+SPLITS = ("known", "train", "validation", "certify", "test")
 
 
 @dataclass(frozen=True, repr=False)
@@ -55,19 +58,24 @@ def compile(options: CompileOptions) -> Compiled:
     prepare_folder(options.out)
 
     sizes = {f"split_{name}": rows for name, rows in announced["split"].items()}
-    params = {**plan.settings, **sizes, "study": plan.study_name}
+    params = {**plan.job_params, **sizes, "study": plan.study_name}
     name = run_name("compile", announced["data"], announced["model"].split(", "), announced["risk"])
     with tracked(name, "compile", params, trace=options.trace) as tracker:
+        if options.trace and tracker.run_id:
+            plan.runner.tracer.start({split: getattr(plan.split, split) for split in SPLITS})
         with plan.runner.ticker:
             choice = choose_models(plan, plan.costs, tracker) if plan.costs else None
             lead, found = (choice.plan, choice.found) if choice else (plan, find_program(plan, tracker))
             found, caps = apply_caps(lead, found)
-            results = score_on_test(lead, found)
+            methods = methods_to_test(lead, found)
+            transcribed = Transcribed(found.winner)
+            results = score_on_test(lead, methods | {"compiled": transcribed})
             cascade = score_rivals(choice, results.get("uncapped", results["compiled"])) if choice else None
             reference = reference_of(lead, found)
         program = program_of(lead, found, plan.runners)
         program.reference = reference
         report = held_out_report(run_fields(announced, found, caps), results, program, plan.risk, lead.runner.model)
+        report["prompts"] = transcribed.prompts
         program.report = report = with_every_model(report, plan, lead, cascade)
-        publish(plan, program, report, results, tracker)
+        publish(plan, program, report, methods, results, tracker)
     return Compiled(program, report)

@@ -19,6 +19,7 @@ from demur.data.payoffs import by_label
 from demur.data.split import Split, split
 from demur.errors import InputError, SetupError
 from demur.eval.scoring.runner import Runner
+from demur.eval.traces import Tracer
 from demur.models import estimate
 from demur.models.connect import default_threads, for_run
 from demur.models.embedder import Embedder, connect_embedder
@@ -52,6 +53,8 @@ from demur.progress import Ticker
 from demur.question import MAX_LABELS, Question
 from demur.reports import Estimate, PlanReport, Settings, SplitSizes
 from demur.risk import Risk
+
+SEARCH_REVISION = 3  # trials of an earlier search, judged in another way, must not be joined
 
 
 @dataclass(frozen=True)
@@ -130,6 +133,12 @@ class Plan:
             settings["module"] = type(self.module.module).__name__
         return settings
 
+    @property
+    def job_params(self) -> dict[str, object]:
+        """The settings for MLflow, where `demos`, `reasoning` and `signals` are kept for what a program really has."""
+        renamed = {"demos": "demos_allowed", "reasoning": "reasoning_allowed", "signals": "signals_asked_for"}
+        return {renamed.get(name, name): value for name, value in self.settings.items()}
+
     @cached_property
     def study_name(self) -> str:
         """Workers join one study exactly when they are doing the same job, wherever each keeps its files."""
@@ -145,10 +154,7 @@ class Plan:
             judge = getattr(self.dataset.questions[0], "metric", None)
             own_code += [_source(type(self.module.module)), ascii(describe_module(self.module))]
             own_code += [_source(judge.function), str(judge.pass_mark)] if judge else []
-        # Trials that were fitted on other rows, or asked in other words, must not be joined.
-        has_repeats = len(set(map(self.dataset.task.digest, self.dataset.questions))) < len(self.dataset.questions)
-        revision = [2] if self.dataset.task.labels or has_repeats or card.weights else []
-        return "demur-" + hashlib.sha256(ascii((identity, own_code, *revision)).encode()).hexdigest()[:12]
+        return "demur-" + hashlib.sha256(ascii((identity, own_code, SEARCH_REVISION)).encode()).hexdigest()[:12]
 
 
 def make_plan(options: CompileOptions) -> Plan:
@@ -185,13 +191,14 @@ def make_plan(options: CompileOptions) -> Plan:
     has_own_code, weighs_costs = bool(options.parts or own), len(models) > 1 or bool(options.model_cost)
     weighs_costs |= bool(previous and isinstance(previous.chain, Cascade))
     ticker, purse, runners = Ticker(budget.likely() * len(models)), Purse(options.max_cost), []
+    tracer = Tracer()
     for one in models:
         metered = for_run(one, max_calls=each.max_calls, cache=options.cache, purse=purse)
         threads, foreign = (
             options.threads or default_threads(one),
             ForeignCalls(metered.meter) if has_own_code else None,
         )
-        runners.append(Runner(metered, threads, options.match, ticker, has_own_code or weighs_costs, foreign))
+        runners.append(Runner(metered, threads, options.match, ticker, has_own_code or weighs_costs, foreign, tracer))
     plan = Plan(options, dataset, rows, runners[0], budget, embedder=embedder)
     if weighs_costs:
         names = [one.card.name for one in models]
@@ -312,6 +319,8 @@ def _shared_out(
     preset = preset_for(
         str(options.auto), embedded=model.prefills, validation=options.validation_rows, test=options.test_rows
     )
+    if not options.demos:  # two more wordings take the place of the race
+        preset = replace(preset, trials=preset.trials - preset.demo_sets - 2 * preset.later_sets + 4, demo_sets=0)
     preset = replace(preset, trials=1 if previous else preset.trials + len(asked_for) + len(own))
     to_certify = 0 if max_error is None else max(2 * preset.rows.validation, 4 * fewest_answers(max_error))
     if_spare = (
@@ -345,7 +354,7 @@ def _shared_out(
     budget = budget.within(options.max_calls)
     if has_memory:
         spare = math.inf if options.max_calls is None else (options.max_calls - budget.most_for_test) // 4
-        budget = replace(budget, advice=int(min(budget.searched, spare)))
+        budget = replace(budget, advice=int(min(budget.rows.validation, spare)))
         return rows.cut(replace(budget.rows, test=len(rows.test))), budget
     return replace(rows.cut(budget.rows), certify=rows.certify[: max(budget.certify - frequent, 0)]), budget
 
@@ -406,8 +415,6 @@ def _announce_calls(job: Plan, max_calls: int | None) -> Estimate:
         f"validation and {budget.rows.test} for the test, in {budget.preset.trials} trials on "
         f"{'each of ' * (budget.models > 1)}{job.settings['model']}."
     )
-    if budget.paired < budget.rows.test and not job.module:
-        say(f"The hand-written methods take longer, so they are scored on the first {budget.paired} test questions.")
     most = budget.most if job.options.optimizer == DEFAULT_OPTIMIZER else None
     likely = budget.advice + budget.likely() * (1 if most else 2)
     if job.module:  # its loops and tools are its own, so only --max-calls bounds it

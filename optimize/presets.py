@@ -17,20 +17,19 @@ class Preset:
     trials: int
     demo_sets: int
     methods: tuple[str, ...] = METHODS
-    searched: int | None = None  # validation rows that every trial may use; only the winner gets the rest
-    paired: int | None = None  # test rows on which the other methods are scored too
+    later_sets: int = 2  # of demonstrations, for each skill after the answer
 
 
-# The embedded model takes seconds a call: these last about ten minutes, an hour and several hours on two cores.
+# The embedded model takes up to a second a call: these last about ten minutes, an hour and several hours on two cores.
 EMBEDDED = {
-    "light": Preset(Sizes(16, 100, 270), 3, 2, methods=("stepwise", "chain"), searched=24, paired=4),
-    "medium": Preset(Sizes(20, 200, 600), trials=10, demo_sets=3, searched=100, paired=80),
-    "heavy": Preset(Sizes(60, 400, 1500), trials=19, demo_sets=5, paired=600),
+    "light": Preset(Sizes(32, 100, 150), trials=13, demo_sets=8, methods=("stepwise", "chain")),
+    "medium": Preset(Sizes(60, 200, 400), trials=26, demo_sets=12, later_sets=4),
+    "heavy": Preset(Sizes(120, 400, 1500), trials=40, demo_sets=16, later_sets=8),
 }
 HOSTED = {
-    "light": Preset(Sizes(24, 150, 200), trials=6, demo_sets=2),
-    "medium": Preset(Sizes(60, 500, 600), trials=17, demo_sets=3),
-    "heavy": Preset(Sizes(120, 2000, 3000), trials=29, demo_sets=6),
+    "light": Preset(Sizes(32, 150, 200), trials=14, demo_sets=8),
+    "medium": Preset(Sizes(60, 500, 600), trials=28, demo_sets=8, later_sets=4),
+    "heavy": Preset(Sizes(120, 2000, 3000), trials=48, demo_sets=16, later_sets=8),
 }
 
 
@@ -57,36 +56,23 @@ class Budget:
     models: int = 1  # each has this budget, and an equal share of any cap on calls
 
     @property
-    def searched(self) -> int:
-        return min(self.rows.validation, self.preset.searched or self.rows.validation)
-
-    @property
-    def paired(self) -> int:
-        return min(self.rows.test, self.preset.paired or self.rows.test)
-
-    @property
     def most_for_test(self) -> int:
         """With the fourth split. The hand-written chain takes three calls, and the calibrated one two."""
-        return (self.rows.test + self.certify) * self.longest + self.paired * (3 + 2 + self._one_call_methods)
+        return (self.rows.test + self.certify) * self.longest + self.rows.test * (3 + 2 + self._one_call_methods)
 
     @property
     def most(self) -> int:
-        decisions = (self.preset.trials - 1) * self.searched + self.rows.validation
+        decisions = self.preset.trials * self.rows.validation
         return 2 + self.rows.train + self.advice + self.longest * decisions + self.most_for_test
 
     def likely(self, from_trial: int = 0) -> int:
-        shares = [1.0 if trial <= self.preset.demo_sets else 0.6 for trial in range(from_trial, self.preset.trials)]
-        return (
-            round(sum(shares) * self.searched)
-            + self.rows.validation
-            - self.searched
-            + self.certify
-            + self.likely_for_test
-        )
+        trials = range(from_trial, self.preset.trials)
+        shares = [1.0 if trial < 2 else 0.55 if trial <= self.preset.demo_sets else 0.4 for trial in trials]
+        return round(sum(shares) * self.rows.validation) + self.certify + self.likely_for_test
 
     @property
     def likely_for_test(self) -> int:
-        return self.rows.test + self.paired * (3 + 1 + self._one_call_methods)
+        return self.rows.test * (1 + 3 + 1 + self._one_call_methods)
 
     def within(self, max_calls: int | None) -> "Budget":
         """With fewer rows, if the cap could not otherwise cover the first trial and the test."""
@@ -95,11 +81,8 @@ class Budget:
         if max_calls is None or max_calls >= needed:
             return self
         share = 0.8 * max_calls / needed
-        validation, test, paired = (
-            min(n, max(FEWEST_ROWS, int(n * share))) for n in (rows.validation, rows.test, self.paired)
-        )
+        validation, test = (min(n, max(FEWEST_ROWS, int(n * share))) for n in (rows.validation, rows.test))
         smaller = replace(self, rows=Sizes(rows.train, validation, test), certify=int(self.certify * share))
-        smaller = replace(smaller, preset=replace(self.preset, paired=paired))
         if (fewest := 2 + 2 * smaller.rows.validation + smaller.most_for_test) > max_calls:
             raise InputError(
                 f"--max-calls {max_calls * self.models} cannot cover even one trial and its test"

@@ -1,13 +1,16 @@
 """Write up a finished compile: its report, its files, and its MLflow runs."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import cast
+
+import dspy
 
 from demur.console import say
 from demur.eval.reports.cascade import named
 from demur.eval.reports.compile.report import Results, write_outputs
 from demur.eval.reports.tables import Fields
+from demur.eval.scoring import transcript
 from demur.eval.scoring.runner import Runner
 from demur.eval.tracking import Tracker
 from demur.models.embedder import OWN
@@ -16,9 +19,10 @@ from demur.models.prices import price_of, spending
 from demur.optimize.calibration.chain import variant
 from demur.optimize.memory.search import FoundWithMemory
 from demur.optimize.plan import Plan
-from demur.optimize.search.optimizer import Found
+from demur.optimize.search.optimizer import Found, Trial
 from demur.optimize.steps import trial_fields
 from demur.programs.cascade import Cascade
+from demur.programs.description import describe
 from demur.programs.program import Program, kind_of_program
 from demur.programs.skills.memory import calls_a_model, memory_of
 from demur.programs.storage import program_file
@@ -80,10 +84,7 @@ def with_every_model(report: CompileReport, plan: Plan, lead: Plan, cascade: Cas
 
 def run_fields(announced: PlanReport, found: Found, caps: CapsReport | None) -> RunFields:
     """What the report says of the run before its test. The search's warnings are printed too."""
-    trials = [
-        cast(TrialReport, {"trial": t.number + 1, **t.settings, "pruned": t.pruned, **trial_fields(t)})
-        for t in found.trials
-    ]
+    trials = [_trial_report(trial) for trial in found.trials]
     search: SearchReport = {"chosen": found.chosen + 1, "ran_out_of_calls": found.ran_out, "trials": trials}
     doubts = next(trial for trial in found.trials if trial.number == found.chosen).assessment.doubts
     failures = {t.assessment.failure: t.number + 1 for t in found.trials if t.assessment.failure}
@@ -96,16 +97,33 @@ def run_fields(announced: PlanReport, found: Found, caps: CapsReport | None) -> 
     return fields
 
 
-def publish(plan: Plan, program: Program, report: CompileReport, results: Results, tracker: Tracker) -> None:
+def _trial_report(trial: Trial) -> TrialReport:
+    losses = {str(rows): loss for rows, loss in trial.log_losses.items()}
+    figures = {"pruned": trial.pruned, **trial_fields(trial), "log_losses": losses}
+    return cast(TrialReport, {"trial": trial.number + 1, **trial.settings, **figures})
+
+
+def publish(
+    plan: Plan,
+    program: Program,
+    report: CompileReport,
+    methods: Mapping[str, dspy.Module],
+    results: Results,
+    tracker: Tracker,
+) -> None:
     files, pictures = write_outputs(Path(plan.options.out), program, report, results, plan.risk)
+    gains = report["compiled_minus"]
     for name, fields in report["methods"].items():
-        tracker.child(name, "method", {**plan.settings, "method": name}, fields)
+        params = {**plan.job_params, "method": name, **describe(methods[name])}
+        tracker.child(name, "method", params, {**fields, "compiled_minus_this": gains.get(name)})
+    tracker.mark_chosen(f"trial {report['search']['chosen']}")
     for row in report["cascade"]["candidates"] if "cascade" in report else ():
         name = named(row["models"])
-        tracker.child(
-            name, "model", {**plan.settings, "model": name, "chosen": row["models"] == report["cascade"]["chosen"]}, row
-        )
-    tracker.log({}, {**report["methods"]["compiled"], "calls": report["calls"]})
+        is_chosen = row["models"] == report["cascade"]["chosen"]
+        tracker.child(name, "model", {**plan.job_params, "model": name, "chosen": is_chosen}, row)
+    metrics = {**report["methods"]["compiled"], "calls": report["calls"], "gain_over": gains}
+    tracker.log({**describe(program.chain), "chosen_trial": report["search"]["chosen"]}, metrics)
+    tracker.attach_text("prompts.txt", transcript.as_text(report["prompts"]))
     tracker.attach(files)
     tracker.attach_pictures(pictures)
     embeds_itself = (memory := memory_of(program)) and memory.embedder_name == OWN

@@ -1,18 +1,16 @@
-"""Fit a chain's numbers anew and keep its prompts: for a saved program, or for a search's winner."""
+"""Fit a chain's numbers anew and keep its prompts."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 
 import numpy as np
 
 from demur.console import say
 from demur.data.repeats import copies
 from demur.data.split import Split, in_traffic_order, shuffled_groups, sort_by_agreement
-from demur.errors import InputError, OutOfCalls
+from demur.errors import InputError
 from demur.eval.scoring.runner import Runner
 from demur.eval.scoring.score import independent
-from demur.optimize.calibration.chain import evidence, fitted, raw_confidence, raw_results, variant
-from demur.optimize.calibration.diagnosis import diagnose
+from demur.optimize.calibration.chain import evidence, raw_confidence, raw_results, variant
 from demur.optimize.calibration.update import updated
 from demur.optimize.search.assess import assess
 from demur.optimize.search.optimizer import Found, Trial
@@ -56,23 +54,6 @@ def among_equals(
     weight = np.array([weights.get(row, 1) for row in rows])
     counts = copies((weight / np.array([weight[band == its].mean() for its in band])).tolist())
     return in_traffic_order([[row] * count for row, count in zip(rows, counts.tolist(), strict=True)])
-
-
-def widened(found: Found, validation: Sequence[Question], runner: Runner) -> Found:
-    """After a search on only the first validation rows, the winner's numbers are fitted on them all."""
-    if not found.winner.calibrator:
-        return found
-    try:
-        raw = raw_results(found.winner, validation, runner)
-    except OutOfCalls:
-        return replace(found, ran_out=True)
-    winner = fitted(found.winner, raw)
-    doubts = diagnose(*evidence(winner, raw))[1]  # the search's few rows may have shown no signal where these do
-    trials = [
-        replace(t, assessment=replace(t.assessment, doubts=doubts)) if t.number == found.chosen else t
-        for t in found.trials
-    ]
-    return replace(found, winner=winner, trials=trials, baseline=found.baseline if found.chosen else winner)
 
 
 def unseen_by(rows: Split, previous: Program) -> Split:

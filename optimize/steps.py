@@ -1,6 +1,6 @@
 """The steps of a compile that call the model: find a program, certify its caps, and test it."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache, partial
@@ -17,7 +17,7 @@ from demur.optimize.calibration.chain import capped, variant
 from demur.optimize.memory.search import FoundWithMemory, with_memory
 from demur.optimize.module.traces import as_it_came, probe
 from demur.optimize.plan import Plan
-from demur.optimize.refit import among_equals, refit, widened
+from demur.optimize.refit import among_equals, refit
 from demur.optimize.search.dspy_optimizers import tune
 from demur.optimize.search.optimizer import Found, RiskSearch, Trial
 from demur.optimize.search.probe import gives_logprobs
@@ -34,21 +34,16 @@ from demur.reports import CapsReport, TrialFigures
 def find_program(plan: Plan, tracker: Tracker) -> Found:
     """Search, or refit. The test split is not touched."""
     with _holding_back_the_test(plan):
-        found = _find(plan, tracker)
-        if plan.previous or memory_of(found.winner) or plan.budget.searched == len(plan.split.validation):
-            return found
-        plan.runner.ticker.stage("Calibrating the winner", remaining=plan.budget.likely(plan.budget.preset.trials))
-        return widened(found, plan.split.validation, plan.runner)
+        return _find(plan, tracker)
 
 
 @contextmanager
 def _holding_back_the_test(plan: Plan) -> Iterator[None]:
-    """Its share of any cap on calls or cost; and where models are weighed, that of the rest of the validation rows."""
+    """Its share of any cap on calls or cost."""
     meter, budget = plan.runner.model.meter, plan.budget
     purse = meter.purse or Purse()
     calls, dollars = meter.max_calls, purse.max_cost
-    later = budget.most_for_test + (budget.rows.validation - budget.searched if plan.costs else 0)
-    meter.max_calls = None if calls is None else calls - later
+    meter.max_calls = None if calls is None else calls - budget.most_for_test
     purse.max_cost = dollars and dollars * (1 - (budget.likely_for_test + budget.certify) / budget.likely())
     try:
         yield
@@ -78,40 +73,44 @@ def apply_caps(plan: Plan, found: Found) -> tuple[Found, CapsReport | None]:
     return replace(found, winner=winner), described
 
 
-def score_on_test(plan: Plan, found: Found) -> dict[str, list[Result]]:
-    """The winner on every test question, and the other methods beside it on the first of them."""
+def methods_to_test(plan: Plan, found: Found) -> dict[str, dspy.Module]:
     uncapped = variant(found.winner, caps=None) if found.winner.caps else None
     chains = {"compiled": found.winner, "uncapped": uncapped, "calibrated": found.baseline}
     methods: dict[str, dspy.Module] = {name: chain for name, chain in chains.items() if chain}
-    same_calls = [name for name in methods if name != "calibrated" or not found.chosen]
     if module := plan.module:  # asked as the first trial asked it, so that the two share their calls
         first = module_of(found.baseline or found.winner) or module
         asked = module.asking_for_logprobs(plan.dataset.task.labels) if first.logprobs else module
         methods["module"] = as_it_came(asked, plan.dataset.task)
-        same_calls += ["module"]
     if plan.before:
         methods["previous"] = made_ready(plan.before, (row.question for row in plan.split.test))
-        same_calls += ["previous"]
     for name in reversed(plan.budget.preset.methods) if plan.lists_labels and not module else ():
         methods[name] = hand_written(name, plan.dataset.task, reasoning=bool(plan.options.reasoning))
-    plan.runner.ticker.stage("Scoring on held-out questions", remaining=plan.budget.likely_for_test)
-    results: dict[str, list[Result]] = {name: [] for name in methods}
-    test, paired, ours = plan.split.test, plan.budget.paired, results["compiled"]
     if isinstance(found, FoundWithMemory):
-        found.learnt.memory.read_ahead(row.question for row in test)
+        found.learnt.memory.read_ahead(row.question for row in plan.split.test)
         if calls_a_model(found.winner):
-            results["memory"], test = plan.runner.run(found.alone, test, plan.risk), test[: plan.budget.rows.test]
+            methods["memory"] = found.alone
+    return methods
+
+
+def score_on_test(plan: Plan, methods: Mapping[str, dspy.Module]) -> dict[str, list[Result]]:
+    """Every method on the same questions. A program that makes no call goes on to any further test rows."""
+    plan.runner.ticker.stage("Scoring on held-out questions", remaining=plan.budget.likely_for_test)
+    plan.runner.tracer.name(methods.items())
+    results: dict[str, list[Result]] = {name: [] for name in methods}
+    test = plan.split.test[: plan.budget.rows.test] if plan.has_model else plan.split.test
+    ours = results["compiled"]
     try:
-        for names, rows in ((list(methods), test[:paired]), (same_calls, test[paired:])):
-            for row in plan.runner.run_each([(methods[name], plan.risk) for name in names], rows):
-                for name, result in zip(names, row, strict=True):
-                    results[name].append(result)
+        for row in plan.runner.run_each([(method, plan.risk) for method in methods.values()], test):
+            for name, result in zip(methods, row, strict=True):
+                results[name].append(result)
     except OutOfCalls:  # retries used up the reserve
         if not ours:
             raise
         say(f"The cap on calls or cost ran out after {len(ours)} of the {len(test)} test questions.")
     if len(causes := [result.error for result in ours if result.error]) > len(ours) / 2:
         raise ModelError(f"The best program failed on {len(causes)} of {len(ours)} test questions: {causes[-1]}")
+    if "memory" not in methods:
+        ours += plan.runner.run(methods["compiled"], plan.split.test[max(len(test), len(ours)) :], plan.risk)
     return results
 
 
@@ -119,8 +118,7 @@ def _find(plan: Plan, tracker: Tracker) -> Found:
     runner, validation = plan.runner, plan.split.validation
 
     def log(trial: Trial) -> None:
-        params = {**plan.settings, **trial.settings, "study": plan.study_name, "pruned": trial.pruned}
-        tracker.child(f"trial {trial.number + 1}", "trial", params, {"validation": trial_fields(trial)})
+        log_trial(tracker, plan, trial)
 
     @cache
     def has_logprobs() -> bool:
@@ -156,9 +154,10 @@ def _refit(plan: Plan, previous: Chain, has_logprobs: Callable[[], bool], log: C
 def _search(plan: Plan, has_logprobs: Callable[[], bool], log: Callable[[Trial], None]) -> Found:
     options, parts = plan.options, plan.options.parts or {}
     runner, split, preset = plan.runner, plan.split, plan.budget.preset
-    searching, searched = options.optimizer == DEFAULT_OPTIMIZER, split.validation[: plan.budget.searched]
+    searching, searched = options.optimizer == DEFAULT_OPTIMIZER, split.validation
 
     def started(number: int) -> None:
+        runner.tracer.stage = f"trial {number + 1}"
         runner.ticker.stage(f"Trial {number + 1} of {preset.trials}", remaining=plan.budget.likely(number))
 
     started(0)
@@ -181,16 +180,28 @@ def _search(plan: Plan, has_logprobs: Callable[[], bool], log: Callable[[Trial],
         call_cost=options.call_cost,
         most_calls=plan.budget.longest,
         max_error=options.max_error,
+        later_sets=preset.later_sets,
     ).search(student, split.train, searched)
     if searching:
         return found
 
     runner.ticker.stage(f"Running {options.optimizer}")
-    tuned = tune(options.optimizer, student, split.train, searched, runner, trials=preset.trials, seed=options.seed)
+    tries = max(preset.trials - preset.demo_sets, 3)  # DSPy scores each on every row, where the race drops most
+    tuned = tune(options.optimizer, student, split.train, searched, runner, trials=tries, seed=options.seed)
     found = finish_tuned(tuned, found, searched, runner, call_cost=options.call_cost, max_error=options.max_error)
     for trial in found.trials[1:]:
         log(trial)
     return found
+
+
+def log_trial(tracker: Tracker, plan: Plan, trial: Trial) -> None:
+    """Only a trial that saw every validation row has a score, since MLflow sets one metric's values side by side."""
+    settings = {name.replace("_demos", "_demo_set"): value for name, value in trial.settings.items()}
+    params = {**plan.job_params, **settings, **trial.program, "study": plan.study_name, "pruned": trial.pruned}
+    metrics: dict[str, object] = {f"log_loss_on_first_{rows}": loss for rows, loss in trial.log_losses.items()}
+    if len(trial.assessment.points) == len(plan.split.validation):
+        metrics["validation"] = trial_fields(trial)
+    tracker.child(f"trial {trial.number + 1}", "trial", params, metrics)
 
 
 def trial_fields(trial: Trial) -> TrialFigures:

@@ -25,6 +25,7 @@ class Guess:
     nearest: Sequence[Mapping[str, Any]] = ()  # labelled rows, where a memory made the guess
     source: str | None = None  # who made it, where that is not the program's one model
     prediction: dspy.Prediction | None = None  # all that the user's own module gave
+    stated_confidence: float | None = None  # where the same reply gave one
 
     def as_reply(self) -> str:
         """For a signal that reads text: the reasoning, if any, and then the answer."""

@@ -14,6 +14,15 @@ class AnswerQuestion(dspy.Signature):
     answer: str = dspy.OutputField(desc="the chosen option")
 
 
+class AnswerWithConfidence(dspy.Signature):
+    """Chain steps 1 and 2 in one reply. It never sees the payoffs."""
+
+    question: str = dspy.InputField(desc="the question")
+    choices: list[str] = dspy.InputField(desc="the options; empty for a free-text answer")
+    answer: str = dspy.OutputField(desc="the chosen option")
+    confidence: float = dspy.OutputField(desc="the probability that the answer is right")
+
+
 class EstimateConfidence(dspy.Signature):
     """Chain step 2. It sees the guess, and the reasoning behind it only in an ablation."""
 
@@ -70,6 +79,11 @@ WORDINGS: dict[type[dspy.Signature], tuple[str, str, str]] = {
         "Give the best answer to the question.",
         "Read the question carefully and find its correct answer.",
         "You are sitting an exam. Work out which answer is right.",
+    ),
+    AnswerWithConfidence: (
+        "Give the best answer to the question, and then estimate the chance that it is correct.",
+        "Read the question carefully, find its correct answer, and judge how likely it is that you are right.",
+        "You are sitting an exam. Work out which answer is right, and say how sure you are of it.",
     ),
     EstimateConfidence: (
         "You are shown a question and a proposed reply. Estimate the chance that the proposal is correct.",

@@ -74,7 +74,7 @@ def _promised(report: dict[str, Any], risk: Risk) -> Promise | None:
     """A program holds nothing of its test split, so its promise is in the report that was written with it."""
     if "methods" not in report or "unfair" in report:
         return None
-    score = report["methods"]["compiled"]
+    score = report.get("all_test_rows") or report["methods"]["compiled"]
     answered = score["correct"] + score["wrong"]
     errors = score["wrong"] / answered if answered else None
     return Promise(score["payoff"], score["interval"][0] * risk.unit, answered / score["n"], errors)

@@ -75,4 +75,4 @@ class Job:
         return steps.apply_caps(self._plan, found)
 
     def score_on_test(self, found: Found) -> dict[str, list[Result]]:
-        return steps.score_on_test(self._plan, found)
+        return steps.score_on_test(self._plan, steps.methods_to_test(self._plan, found))

@@ -126,6 +126,9 @@ def _run(grids: Sequence[Grid], judge: Model | None, out: Path, seed: int, cap: 
         with grids[0].runner.ticker as ticker:
             for index, grid in enumerate(grids):
                 allow_what_is_left(grid.runner.model)
+                if trace and tracker.run_id:
+                    grid.runner.tracer.start({"test": grid.questions})
+                    grid.runner.tracer.name((cell.method, cell.module) for cell in grid.cells)
                 grid.run(sum(later.calls for later in grids[index + 1 :]))
                 if judge:
                     ticker.stage("Judging the reasoning")

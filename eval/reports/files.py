@@ -14,6 +14,7 @@ import jinja2
 from demur.errors import InputError
 from demur.eval.reports.tables import Table
 from demur.files import replacing
+from demur.reports import Prompt
 
 REPORT_FORMAT = 1
 
@@ -54,8 +55,10 @@ def page(
     notes: Sequence[str],
     sections: Sequence[Section],
     routing: Mapping[str, Any] | None = None,
+    prompts: Sequence[Prompt] = (),
 ) -> str:
-    return rendered("page.html", title=title, verdict=verdict, notes=notes, sections=sections, routing=routing)
+    parts = {"sections": sections, "routing": routing, "prompts": prompts}
+    return rendered("page.html", title=title, verdict=verdict, notes=notes, **parts)
 
 
 def rendered(template: str, **values: Any) -> str:

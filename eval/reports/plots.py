@@ -54,9 +54,7 @@ def score_by_method(
                     label, (headline(fields), row), (0, 6), textcoords="offset points", ha="center", bbox=CLEAR
                 )
             axes.axvline(risk.refuse / risk.unit if refusing is None else refusing, **GUIDE)
-            sizes = {fields.get("n") for fields in methods.values()}
-            names = [name + f" ({fields.get('n')} questions)" * (len(sizes) > 1) for name, fields in methods.items()]
-            axes.set_yticks(range(len(methods)), names)
+            axes.set_yticks(range(len(methods)), list(methods))
             axes.set_ylim(len(methods) - 0.5, -0.7)
             axes.set_xlabel(f"{_measure(risk)} at risk {risk} (dotted: refusing everything)")
     return png.getvalue()

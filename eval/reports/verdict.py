@@ -22,6 +22,7 @@ def verdict(
     versus_answering: Difference | None = None,
     versus_refusing: Difference | None = None,
     rival: str = "the hand-written chain",
+    versus_stepwise: Difference | None = None,
 ) -> str:
     """What is settled, then the figures, then what is open. With payoffs by label, give `versus_refusing`."""
     n, (low, high) = compiled["n"], compiled["interval"]
@@ -34,15 +35,17 @@ def verdict(
         unsettled.append("whether it beats refusing everything")
     if versus_answering and (way := direction(versus_answering)):
         settled.append(f"earns {'more' if way > 0 else 'less'} than if it answered everything")
-    if versus_chain:
-        compared = versus_chain.get("n", n)
-        lead = gap(versus_chain) + f" on the {compared} questions where both ran" * (compared < n)
-        if way := direction(versus_chain):
-            settled.append(f"{'beats' if way > 0 else 'trails'} {rival}, by {lead}")
-        elif has_no_verdict(versus_chain):
-            unsettled.append(f"how it compares with {rival}, since most of their questions met a failure")
+    for name, versus in ((rival, versus_chain), ("the stepwise prompt", versus_stepwise)):
+        if not versus:
+            continue
+        compared = versus.get("n", n)
+        lead = gap(versus) + f" on the {compared} questions where both ran" * (compared < n)
+        if way := direction(versus):
+            settled.append(f"{'beats' if way > 0 else 'trails'} {name}, by {lead}")
+        elif has_no_verdict(versus):
+            unsettled.append(f"how it compares with {name}, since most of their questions met a failure")
         else:
-            unsettled.append(f"whether it beats {rival}: {lead}")
+            unsettled.append(f"whether it beats {name}: {lead}")
 
     failed = f", and failed on {compiled['failed']}" * bool(compiled["failed"])
     mean = (
@@ -61,7 +64,7 @@ def verdict(
 
 
 def _listed(parts: Sequence[str]) -> str:
-    return " and ".join(parts) if len(parts) < 3 else f"{', '.join(parts[:-1])}, and {parts[-1]}"
+    return " and ".join(parts) if len(parts) < 3 else f"{'; '.join(parts[:-1])}; and {parts[-1]}"
 
 
 def outlook(more: Mapping[str, int]) -> list[str]:
@@ -71,10 +74,11 @@ def outlook(more: Mapping[str, int]) -> list[str]:
     return [f"If these rates held, more test questions would settle it: {each} (--test-rows)."]
 
 
-def paired_note(paired: int, rows: int) -> str:
+def all_rows_note(compiled: Score) -> str:
+    mean = compiled["payoff"] if compiled["S"] is None else compiled["S"]
     return (
-        f"The hand-written methods take longer, so they ran on the first {paired} of the {rows} test questions. "
-        "`demur compare --program`, with the same data, model and risk, runs them on every question that is left."
+        f"The program makes no call, so it went on to all {compiled['n']:,} test questions, and scored {number(mean)} "
+        f"({span(compiled['interval'])}). The figures by label and in 1,000 questions are from those."
     )
 
 
@@ -127,9 +131,7 @@ def against_chain(summary: Sequence[GridRow]) -> str:
     )
 
 
-def attribution(
-    gains: Mapping[str, Difference], *, has_demos: bool, is_baseline: bool, more_labels: bool = False
-) -> str:
+def attribution(gains: Mapping[str, Difference], *, has_demos: bool, is_baseline: bool) -> str:
     """Which part came from calibration, and which from the search."""
 
     def told(name: str) -> str:
@@ -139,7 +141,6 @@ def attribution(
     if is_baseline:
         return f"{first} Nothing else did better on validation, so the program has no demonstrations."
     added = "Demonstrations and the search's other choices" if has_demos else "The search's choices (no demonstrations)"
-    added += ", and the further labels that only the winner is calibrated on" * more_labels
     return f"{first} {added}, on top of that: {told('demonstrations')}."
 
 

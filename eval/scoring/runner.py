@@ -3,10 +3,12 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, closing, nullcontext
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import islice
 
 import dspy
 
+from demur.eval.traces import Tracer
 from demur.models.connect import for_run
 from demur.models.foreign import ForeignCalls
 from demur.models.meter import Spend, itemised
@@ -18,6 +20,7 @@ from demur.risk import Outcome, Risk
 from demur.threads import ordered_map
 
 BLOCK = 8
+LOCAL_BLOCK = 64  # a local model may have to read a method's instructions again at each turn
 PREDICTION_COLUMNS = ("id", "gold", "best_guess", "confidence", "action", "outcome", "error")
 _NO_SIGNALS: Mapping[str, float] = {}  # shared, since a grid holds many results
 
@@ -77,6 +80,7 @@ class Runner:
     ticker: Ticker = field(default_factory=lambda: Ticker(quiet=True))
     by_model: bool = False  # whether each result says what it spent on which model
     foreign: ForeignCalls | None = None  # where the user's own code runs
+    tracer: Tracer = field(default_factory=Tracer)
 
     def tick(self) -> None:
         """Progress is counted in calls really made, since cached ones take no time."""
@@ -90,6 +94,9 @@ class Runner:
         return self.foreign.watched() if self.foreign else nullcontext()
 
     def decide(self, method: dspy.Module, question: Question, risk: Risk) -> Result:
+        return self.tracer.traced(method, question, partial(self._decide, method, question, risk))
+
+    def _decide(self, method: dspy.Module, question: Question, risk: Risk) -> Result:
         with itemised(by_model=self.by_model) as spend, self.model.in_use(), self.watching():
             decision = method(question=question.question, choices=list(question.choices), risk=risk)
         with self.watching():  # a judge's calls count towards the run's cap, and are no part of the decision
@@ -106,7 +113,7 @@ class Runner:
         Within a block of questions the methods take turns: a call that two of them share is then in the cache before
         the second asks, and a local model keeps reading the same prompt prefix.
         """
-        size = max(BLOCK, 2 * self.threads)
+        size = LOCAL_BLOCK if self.model.prefills else max(BLOCK, 2 * self.threads)
         blocks = [questions[start : start + size] for start in range(0, len(questions), size)]
         jobs = ((method, question, risk) for block in blocks for method, risk in methods for question in block)
         with closing(ordered_map(lambda job: self.decide(*job), jobs, self.threads)) as decided:

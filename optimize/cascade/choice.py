@@ -17,7 +17,6 @@ from demur.optimize.cascade.fit import Evidence, Order
 from demur.optimize.cascade.weigh import Weighed, best, payoffs_for_caps, weigh_and_choose
 from demur.optimize.memory.search import FoundWithMemory
 from demur.optimize.plan import Plan
-from demur.optimize.refit import widened
 from demur.optimize.search.optimizer import Found
 from demur.optimize.steps import find_program
 from demur.programs.cascade import Cascade, comparable
@@ -57,7 +56,6 @@ def choose_models(plan: Plan, costs: Costs, tracker: Tracker) -> Choice:
                 chain, results = found.advice
                 stages[name] = variant(chain, answer=chain.answer.adviser), results
         if searched and name not in stages:
-            searched = widened(searched, validation, runner)
             stages[name] = unseen_results(searched.winner, raw_results(searched.winner, validation, runner))
         if searched:
             singles[name] = searched

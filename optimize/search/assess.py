@@ -20,6 +20,7 @@ from demur.question import Question
 from demur.risk import Risk
 from demur.threads import ordered_map
 
+LEAST_PROBABILITY = 0.002  # of a right answer, so that one question cannot decide a log loss
 NOISE = 2.0  # standard errors: a search makes many comparisons, and some win by luck
 
 
@@ -34,6 +35,7 @@ class Assessment:
     doubts: list[str] = field(default_factory=list)  # warnings about the confidence
     failure: str | None = None  # a cause, if most decisions failed
     worth: float = 1.0  # the share of a question's evidence that one row is, where questions recur
+    losses: list[float] = field(default_factory=list)  # the log loss of each right answer, before calibration
 
     @property
     def score(self) -> float:
@@ -42,6 +44,11 @@ class Assessment:
     @property
     def net(self) -> float:
         return self.score - self.charge
+
+    @property
+    def log_loss(self) -> float:
+        """A stand-in for S that tells sets of demonstrations apart on fewer questions."""
+        return fmean(self.losses or [0])
 
     @property
     def value(self) -> float:
@@ -102,24 +109,51 @@ def assess(
     causes = [result.error for result in results if result.error]
     failure = causes[0] if len(causes) > len(results) / 2 else None
     worth = independent_rows(digests) / len(digests)
-    return Assessment(earned, fmean(expected), fmean(errors), cost, demos, charge, doubts, failure, worth), final
+    losses = [_log_loss(result) for result in raw]
+    return Assessment(
+        earned, fmean(expected), fmean(errors), cost, demos, charge, doubts, failure, worth, losses
+    ), final
 
 
-def choose(assessments: Sequence[Assessment], *, favour_demos: bool = False) -> int:
-    """The winner's index. Within noise of the best S, the cheapest wins; among those, the steadier measure decides.
+def choose(assessments: Sequence[Assessment]) -> int:
+    """The winner's index. Within noise of the best S, the cheapest wins; among those, the steadier measure decides."""
+    return max(_level(assessments), key=lambda index: (-assessments[index].cost, assessments[index].rank, -index))
 
-    `favour_demos` is for a local model. It reads them only once, and gains more by them than a short search can show.
+
+def choose_set(assessments: Sequence[Assessment]) -> int:
+    """Among one chain's sets of demonstrations. Within noise of the best S, the least log loss wins.
+
+    Demonstrations lengthen every prompt, so they must beat having none by more than noise.
     """
+    level = _level(assessments)
+    best = min(level, key=lambda index: assessments[index].log_loss)
+    plainest = min(level, key=lambda index: (assessments[index].demos, assessments[index].log_loss))
+    gains = [a - b for a, b in zip(assessments[plainest].losses, assessments[best].losses, strict=True)]
+    error = stdev(gains) / math.sqrt(len(gains) * assessments[best].worth) if len(gains) > 1 else math.inf
+    return best if fmean(gains) > error + 1e-9 else plainest
+
+
+def _level(assessments: Sequence[Assessment]) -> list[int]:
     best = max(assessments, key=lambda assessment: assessment.net)
-    level = [index for index, other in enumerate(assessments) if best.net - other.net <= NOISE * noise(best, other)]
-    ranks = [(-one.cost, favour_demos and one.demos > 0, one.rank) for one in assessments]
-    return max(level, key=lambda index: (ranks[index], -index))
+    return [index for index, other in enumerate(assessments) if best.net - other.net <= NOISE * noise(best, other)]
 
 
 def noise(first: Assessment, second: Assessment) -> float:
     """The standard error of the difference in S, on the questions that both have seen."""
     gaps = [a - b for a, b in zip(first.points, second.points, strict=False)]
     return stdev(gaps) / math.sqrt(len(gaps) * min(first.worth, second.worth)) if len(gaps) > 1 else math.inf
+
+
+def _log_loss(result: Result) -> float:
+    """By token probability where there is one. Else the options share what a wrong guess's confidence leaves."""
+    question, confidence = result.question, result.confidence
+    if confidence is None:
+        probability = 0.0
+    elif result.token_probabilities and question.choices:
+        probability = result.token_probabilities.get(str(question.answer), 0) / sum(result.token_probabilities.values())
+    else:
+        probability = confidence if result.guess_is_right else (1 - confidence) / max(len(question.choices) - 1, 3)
+    return -math.log(max(probability, LEAST_PROBABILITY))
 
 
 def _chance(chain: Chain, result: Result) -> float:

@@ -13,6 +13,7 @@ from demur.payoffs import LabelRisk
 from demur.programs.chain import Chain
 from demur.programs.signals.own import CheckerFunction, own_signals
 from demur.programs.signals.registry import Setting, Specialist, is_built_in, registered, specialists
+from demur.programs.signals.same_reply import SameReplyConfidence
 from demur.programs.skills.answer import Answer
 from demur.programs.skills.confidence import CombinedConfidence
 from demur.programs.skills.expected_value import ExactExpectedValue, ReasonedExpectedValue
@@ -22,6 +23,7 @@ from demur.risk import Risk
 from demur.signatures.steps import WORDING_COUNT
 
 Signal: TypeAlias = str | dspy.Module | CheckerFunction
+SAME_REPLY = SameReplyConfidence.name
 
 
 def calls_of(signal: str) -> int:
@@ -82,6 +84,7 @@ class Space:
     own_signals: Mapping[str, dspy.Module] = field(default_factory=dict)
     most_calls: int = 3  # in one decision
     prefills: bool = False  # whether a reply can be begun for the model
+    later_sets: int = 1  # of demonstrations, for each of the other two skills
 
     @property
     def cheapest(self) -> Recipe:
@@ -106,11 +109,13 @@ class Space:
 
         The later skills are tried on the leader's answers, which are already paid for.
         """
-        sets = range(1, self.demo_sets + 1)
-        stated = replace(leader, signal="stated", decision="arithmetic", decision_demos=0, calibrated=True)
-        plan = [self.cheapest, *(replace(self.cheapest, answer_demos=number) for number in sets)]
-        if not sets:
-            plan += [replace(self.cheapest, wording=wording) for wording in range(1, WORDING_COUNT)]
+        stated = replace(leader, signal="stated", also="", decision="arithmetic", decision_demos=0, calibrated=True)
+        one_call = replace(stated, signal=SAME_REPLY)
+        later_sets = range(1, min(self.later_sets, self.demo_sets) + 1) or [0]
+        plan = [self.cheapest, *[one_call] * self._opens_with_one_call]
+        plan += [replace(leader, answer_demos=number) for number in range(1, self.demo_sets + 1)]
+        if not self.demo_sets:
+            plan += [replace(leader, wording=wording) for wording in range(1, WORDING_COUNT)]
         for name in self.asked_for:
             if name in specialists():
                 plan.append(Recipe(answer_demos=min(1, self.demo_sets), signal=name))
@@ -122,12 +127,18 @@ class Space:
             plan.append(replace(leader, sheet=not leader.sheet))
         if thorough:
             plan.append(self.hand_written)
-        plan.append(replace(stated, confidence_demos=min(1, self.demo_sets)))
-        plan.append(replace(leader, decision="model", decision_demos=min(1, self.demo_sets), calibrated=True))
+        plan += [replace(stated, confidence_demos=number) for number in later_sets]
+        plan += [replace(leader, decision="model", decision_demos=number, calibrated=True) for number in later_sets]
+        if SAME_REPLY in self._usable(reasoning=False) and not self._opens_with_one_call:
+            plan.append(one_call)
         if self.reasoning:
-            plan.append(replace(stated, reasoning=True))
+            plan += [replace(one_call, reasoning=True), replace(stated, reasoning=True)]
         plan += [leader.adding(name) for name in self._usable(leader.reasoning) if name not in self._had_their_turn]
         return self._allowed(plan[slot]) if slot < len(plan) else None
+
+    def races(self, slot: int) -> bool:
+        """Whether this opening trial is in the race among the answer's sets of demonstrations."""
+        return 0 < slot - self._opens_with_one_call <= self.demo_sets
 
     def suggest(self, trial: optuna.Trial) -> Recipe:
         further = [name for name in self._signals if trial.suggest_categorical(f"with {name}", [False, True])]
@@ -150,10 +161,13 @@ class Space:
         """The recipe's chain, before any calibrator is fitted."""
         task, wording = self.task, recipe.wording
         logprobs = self.has_logprobs and not recipe.reasoning
-        answer = Answer(task, wording=wording, reasoning=recipe.reasoning, logprobs=logprobs, sheet=recipe.sheet)
+        asking = {"reasoning": recipe.reasoning, "logprobs": logprobs, "sheet": recipe.sheet}
+        answer = Answer(task, wording=wording, states_confidence=SAME_REPLY in recipe.signals, **asking)
         if specialist := self._specialist(recipe):
             answer.step.signature = specialist.answer_signature
             answer.step.demos = demos.for_specialist(specialist, recipe.answer_demos)
+        elif answer.states_confidence:
+            answer.step.demos = demos.for_answer_with_confidence(recipe.answer_demos, reasoning=recipe.reasoning)
         else:
             answer.step.demos = demos.for_answer(recipe.answer_demos, reasoning=recipe.reasoning)
         skills: dict[str, Any] = {"answer": self.parts.get("answer", answer), "expected_value": ExactExpectedValue()}
@@ -192,12 +206,17 @@ class Space:
         return next((signal for name, signal in specialists().items() if name in usable), None)
 
     @property
+    def _opens_with_one_call(self) -> bool:
+        """Where the confidence would take a second call, the race should first know whether one serves."""
+        return self.cheapest.calls > 1 and SAME_REPLY in self._usable(reasoning=False)
+
+    @property
     def _takes_sheets(self) -> bool:
         return self.prefills and not (self.task.labels or self.task.free_text or "answer" in self.parts)
 
     @property
     def _had_their_turn(self) -> set[str]:
-        return {self.cheapest.signal, *self.asked_for}
+        return {self.cheapest.signal, SAME_REPLY, *self.asked_for}
 
     def _usable(self, reasoning: bool) -> list[str]:
         """The signals that this model and task can give."""
@@ -206,6 +225,7 @@ class Space:
             "no reasoning": not reasoning,
             "options": not self.task.free_text,
             "a prompt that lists the options": not self._module,
+            "a confidence in the answer's reply": "answer" not in self.parts,
         }
         lacking = {name for name, signal in registered().items() if not all(given[need] for need in signal.needs)}
         return [name for name in self._signals if name not in lacking]
@@ -215,7 +235,7 @@ class Space:
         own_answer = "answer" in self.parts
         is_checked = bool(self._specialist(recipe))  # which takes reasoning, on any model
         reasoning = (is_checked or (recipe.reasoning and self.reasoning)) and not own_answer
-        usable = self._usable(reasoning)
+        usable = [name for name in self._usable(reasoning) if not (is_checked and name == SAME_REPLY)]
         signal = recipe.signal if recipe.signal in usable else "stated" if usable else "custom"
         by_table = isinstance(self.risk, LabelRisk)  # the model is told only the three payoffs
         decision = "arithmetic" if by_table or self._module else recipe.decision
@@ -237,7 +257,7 @@ class Space:
             recipe.decision_demos if decision == "model" else 0,
             recipe.calibrated,
             "+".join(further),
-            recipe.sheet and self._takes_sheets and not reasoning,
+            recipe.sheet and self._takes_sheets and not reasoning and SAME_REPLY not in (signal, *further),
         )
 
     def sampler(self, fixed: Recipe | None, seed: int) -> optuna.samplers.BaseSampler:

@@ -19,6 +19,7 @@ from demur.signatures.prompts import describe_payoffs
 DEMOS = 4
 SURE = (0.95, 0.97, 0.92, 0.99)
 DOUBTFUL = (0.1, 0.25, 0.05, 0.2)
+UNSURE = (0.55, 0.4, 0.65, 0.5)
 
 
 class Demonstrations:
@@ -41,6 +42,13 @@ class Demonstrations:
         worked = {result.question: result.reasoning for result in self._rehearsal if result.guess_is_right}
         rows = _spread(self._drawn(list(worked), "answer", number))
         return [_example(row, reasoning=worked[row] or "", answer=row.answer) for row in rows]
+
+    def for_answer_with_confidence(self, number: int, *, reasoning: bool) -> list[dspy.Example]:
+        """The same answers, each with a confidence: high where the model knew it unaided, and middling where not."""
+        demos = self.for_answer(number, reasoning=reasoning)
+        known = {result.question.question for result in self._rehearsal if result.guess_is_right} if demos else set()
+        sure, unsure = cycle(SURE), cycle(UNSURE)
+        return [demo.copy(confidence=next(sure if demo.question in known else unsure)) for demo in demos]
 
     def for_module(self, skill: OwnModule, number: int) -> OwnModule:
         """Set 0 is the module as it came, with any demonstrations of its own."""

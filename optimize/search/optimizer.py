@@ -1,8 +1,9 @@
 """The default optimizer: a seeded Optuna study over demonstrations, wording, confidence signal and decision step."""
 
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass, replace
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 import optuna
@@ -12,16 +13,17 @@ from optuna.trial import FrozenTrial, TrialState
 from demur.data.dataset import load_dataset
 from demur.errors import OutOfCalls
 from demur.eval.scoring.runner import Runner
-from demur.optimize.search.assess import Assessment, assess, choose, noise
+from demur.optimize.search.assess import Assessment, assess, choose, choose_set, noise
 from demur.optimize.search.candidates import Recipe, Signal, Space, sort_signals
 from demur.optimize.search.demos import Demonstrations
 from demur.optimize.search.study import fill_slots, finished, open_study
 from demur.programs.chain import Chain
+from demur.programs.description import describe
 from demur.programs.storage import program_file
 from demur.question import Question
 from demur.risk import Risk
 
-FEWEST_TO_PRUNE = 30
+FEWEST_TO_PRUNE = 25
 CLEARLY_SHARPER = 0.9
 
 
@@ -33,6 +35,8 @@ class Trial:
     settings: dict[str, object]
     assessment: Assessment
     pruned: bool = False
+    log_losses: Mapping[int, float] = field(default_factory=dict)  # on the first so many questions
+    program: Mapping[str, object] = field(default_factory=dict)  # as `describe` gives it
 
 
 @dataclass(frozen=True)
@@ -65,8 +69,13 @@ class RiskSearch(Teleprompter):
         call_cost: float = 0,
         most_calls: int = 3,
         max_error: float | None = None,
+        later_sets: int = 1,
     ) -> None:
-        """`signals` get a trial each, early. `most_calls` limits one decision, and `call_cost` charges for each."""
+        """`signals` get a trial each, early. `most_calls` limits one decision, and `call_cost` charges for each.
+
+        The answer's `demo_sets` race each other. Each of the other two skills then tries `later_sets`.
+        """
+        self.later_sets = later_sets
         self.own_signals, self.asked_for = sort_signals(signals)
         self.call_cost, self.most_calls, self.max_error = call_cost, most_calls, max_error
         self.runner, self.trials, self.demo_sets, self.seed = runner, trials, demo_sets, seed
@@ -84,10 +93,11 @@ class RiskSearch(Teleprompter):
         risk, parts = Risk.parse(student.risk), program_file.own_parts(student)
         space = Space(student.task, risk, self.demo_sets, self.has_logprobs, self.reasoning, parts)
         space = replace(space, asked_for=self.asked_for, own_signals=self.own_signals, most_calls=self.most_calls)
-        space = replace(space, prefills=self.runner.model.prefills)
+        space = replace(space, prefills=self.runner.model.prefills, later_sets=self.later_sets)
         space.check()
         demos = Demonstrations(trainset, student.task, risk, self.runner, self.seed, reasoning=self.reasoning)
         study = open_study(self.study_name, self.storage)
+        study.pruner = optuna.pruners.SuccessiveHalvingPruner(min_resource=1, reduction_factor=2)
         ran_out = False
         try:
             fill_slots(study, self.trials, lambda trial, slot: self._try(trial, slot, space, demos, valset))
@@ -131,13 +141,19 @@ class RiskSearch(Teleprompter):
         for rung, size in enumerate(_rung_sizes(len(questions))):
             assessment, fitted = assess(chain, questions[:size], self.runner, **judging)
             rungs.append(asdict(assessment))
-            trial.report(assessment.value, size)
-            rival = Assessment(**leader.user_attrs["rungs"][rung]) if leader else None
-            if slot and rival and size < len(questions) and (pruned := _is_behind(assessment, rival)):
+            if not (slot and leader and size < len(questions)):
+                continue
+            if space.races(slot):
+                trial.report(-assessment.log_loss - 1e-9 * slot, rung + 1)  # of sets that tie, only the first goes on
+                pruned = trial.should_prune()
+            else:
+                pruned = _is_behind(assessment, Assessment(**leader.user_attrs["rungs"][rung]))
+            if pruned:
                 break
         outcome = {
             "rungs": rungs,
             "pruned": pruned,
+            "description": describe(fitted),
             "program": program_file.to_state(fitted, self.runner.model.card, ()),
         }
         for name, value in outcome.items():
@@ -148,13 +164,20 @@ class RiskSearch(Teleprompter):
         return assessment.value
 
     def _leader(self, study: optuna.Study) -> FrozenTrial:
-        trials = _complete(study)
-        assessments = [_trial(trial.user_attrs).assessment for trial in trials]
-        return trials[choose(assessments, favour_demos=self.runner.model.prefills)]
+        """Of the trials that differ only in the answer's demonstrations, one goes on to meet the others."""
+        races = defaultdict(list)
+        for trial in _complete(study):
+            races[replace(Recipe(**trial.user_attrs["recipe"]), answer_demos=0)].append(trial)
+        finalists = [race[choose_set(_assessments(race))] for race in races.values()]
+        return finalists[choose(_assessments(finalists))]
+
+
+def _assessments(trials: Sequence[FrozenTrial]) -> list[Assessment]:
+    return [Assessment(**trial.user_attrs["rungs"][-1]) for trial in trials]
 
 
 def _rung_sizes(questions: int) -> list[int]:
-    first = max(FEWEST_TO_PRUNE, math.ceil(questions / 3))
+    first = max(FEWEST_TO_PRUNE, math.ceil(questions / 4))
     return [size for size in (first, 2 * first) if size <= 0.8 * questions] + [questions]
 
 
@@ -172,4 +195,7 @@ def _complete(study: optuna.Study) -> list[FrozenTrial]:
 
 
 def _trial(attributes: dict[str, Any]) -> Trial:
-    return Trial(attributes["slot"], attributes["recipe"], Assessment(**attributes["rungs"][-1]), attributes["pruned"])
+    rungs = [Assessment(**rung) for rung in attributes["rungs"]]
+    losses = {len(rung.points): rung.log_loss for rung in rungs}
+    described = attributes["description"]
+    return Trial(attributes["slot"], attributes["recipe"], rungs[-1], attributes["pruned"], losses, described)

@@ -13,7 +13,13 @@ import dspy
 from demur.programs.storage.records import Record
 from demur.question import Question, Task
 
-Need = Literal["token probabilities", "options", "no reasoning", "a prompt that lists the options"]
+Need = Literal[
+    "token probabilities",
+    "options",
+    "no reasoning",
+    "a prompt that lists the options",
+    "a confidence in the answer's reply",
+]
 
 
 @dataclass(frozen=True)

@@ -11,11 +11,11 @@ from demur.programs.decision import Guess
 from demur.programs.skills.step import Step
 from demur.question import Task
 from demur.signatures.sheet import QuizSheet
-from demur.signatures.steps import AnswerQuestion, worded
+from demur.signatures.steps import AnswerQuestion, AnswerWithConfidence, worded
 
 
 class Answer(dspy.Module):
-    """With `sheet`, a local model is asked in fewer tokens."""
+    """With `sheet`, a local model is asked in fewer tokens. With `states_confidence`, it also says how sure it is."""
 
     bias: tuple[float, ...] = ()  # the log-odds by which the model favours each letter or label
 
@@ -27,10 +27,12 @@ class Answer(dspy.Module):
         reasoning: bool = False,
         logprobs: bool = False,
         sheet: bool = False,
+        states_confidence: bool = False,
     ) -> None:
         super().__init__()
         config = {"logprobs": True, "top_logprobs": TOP_TOKENS} if logprobs else {}
-        self.step = Step(worded(AnswerQuestion, wording, reasoning), task, **config)
+        signature = AnswerWithConfidence if states_confidence else AnswerQuestion
+        self.step = Step(worded(signature, wording, reasoning), task, **config)
         if sheet:
             self.step.adapter = QuizSheet
 
@@ -38,11 +40,15 @@ class Answer(dspy.Module):
     def sheet(self) -> bool:
         return self.step.adapter is QuizSheet
 
+    @property
+    def states_confidence(self) -> bool:
+        return "confidence" in self.step.signature.fields
+
     def forward(self, question: str, choices: list[str]) -> Guess:
         reply = self.step(question=question, choices=choices)
-        return without_bias(
-            Guess(reply.answer, reply.get("reasoning", ""), reply.token_probabilities), choices, self.bias
-        )
+        stated = reply.get("confidence")
+        guess = Guess(reply.answer, reply.get("reasoning", ""), reply.token_probabilities, stated_confidence=stated)
+        return without_bias(guess, choices, self.bias)
 
 
 def without_bias(guess: Guess, choices: Sequence[str], bias: Sequence[float]) -> Guess:

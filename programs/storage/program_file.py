@@ -1,4 +1,4 @@
-"""program.json, formats 1 to 3: what it may hold, and how it becomes a chain again. Reading it runs no code."""
+"""program.json, formats 1 to 4: what it may hold, and how it becomes a chain again. Reading it runs no code."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict
@@ -30,13 +30,14 @@ from demur.programs.storage.records import Demo, Probability, Record, describe_s
 from demur.question import Task
 from demur.risk import Risk
 
-FORMAT = 3  # each format only adds to the last, so older files read as they are
+FORMAT = 4  # each format only adds to the last, so older files read as they are
 SKILLS = ("answer", "confidence", "expected_value")
 
 
 class _AnswerDemo(Demo):
     reasoning: str = ""
     answer: str
+    confidence: Probability | None = None
 
 
 class _PayoffDemo(Demo):
@@ -53,6 +54,7 @@ class _Answer(Record):
     reasoning: bool
     logprobs: bool
     sheet: bool = False
+    states_confidence: bool = False
     bias: list[Annotated[float, Field(ge=-100, le=100)]] = Field(default_factory=list)
     demos: list[_AnswerDemo]
 
@@ -109,7 +111,7 @@ class _Stage(Record):
 
 
 class SavedProgram(Record):
-    format: Literal[1, 2, 3]
+    format: Literal[1, 2, 3, 4]
     model: ModelCard
     risk: Risk
     task: Task
@@ -281,6 +283,7 @@ def _describe(skill: dspy.Module) -> dict[str, Any]:
     kind = type(skill)  # exact types: a subclass is the user's own code
     if kind is Answer:
         settings = {"logprobs": "logprobs" in skill.step.config, "sheet": skill.sheet, "bias": skill.bias}
+        settings["states_confidence"] = skill.states_confidence
         return {"kind": "model", "reasoning": skill.step.reasons, **settings, **describe_step(skill.step, _AnswerDemo)}
     if kind is Memory:
         return describe_memory(skill)
@@ -320,7 +323,7 @@ def _build(
     module: dspy.Module
     match record:
         case _Answer():
-            module = Answer(task, reasoning=record.reasoning, logprobs=record.logprobs, sheet=record.sheet)
+            module = Answer(task, **record.model_dump(include={"reasoning", "logprobs", "sheet", "states_confidence"}))
             module.bias = tuple(record.bias)
         case _Reasoned():
             module = ReasonedExpectedValue(task, reasoning=record.reasoning)

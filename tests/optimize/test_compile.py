@@ -1,4 +1,5 @@
 import csv
+import html
 import json
 import re
 import subprocess
@@ -9,6 +10,7 @@ import mlflow
 import pytest
 
 import demur
+from demur.optimize.presets import EMBEDDED, HOSTED
 
 from conftest import ROOT
 from scripted import Rational, Reply, Student, items, scripted, write_items
@@ -52,11 +54,41 @@ def test_the_main_job_from_script_to_mlflow(serve, data, monkeypatch):
     runs = client.search_runs([client.get_experiment_by_name("demur").experiment_id])
     [parent] = [run for run in runs if run.data.tags["kind"] == "compile"]
     children = {r.info.run_name: r for r in runs if r.data.tags.get("mlflow.parentRunId") == parent.info.run_id}
-    assert set(children) == {*report["methods"], *(f"trial {n}" for n in range(1, 7))}
+    assert set(children) == {*report["methods"], "trial 1 (chosen)", *(f"trial {n}" for n in range(2, 15))}
     assert children["chain"].data.metrics["S"] == report["methods"]["chain"]["S"]
+    assert {fields["n"] for fields in report["methods"].values()} == {40}
+    assert parent.data.metrics["gain_over.chain.mean"] == report["compiled_minus"]["chain"]["mean"] > 0
+    assert (parent.data.params["demos"], parent.data.params["answer_demos"]) == ("False", "0")
+    raced = children["trial 3"].data
+    assert (raced.params["answer_demos"], raced.params["answer_demo_set"], raced.params["pruned"]) == ("4", "2", "True")
+    assert set(raced.metrics) == {"log_loss_on_first_25"}
     assert (parent.data.params["seed"], parent.data.params["data_fingerprint"]) == ("0", report["data_fingerprint"])
-    assert {"program.json", "report.html", "plots"} < {file.path for file in client.list_artifacts(parent.info.run_id)}
+    assert {"program.json", "prompts.txt", "plots"} < {file.path for file in client.list_artifacts(parent.info.run_id)}
     assert len(parent.outputs.model_outputs) == 1 and list(Path("mlruns").rglob("MLmodel"))
+
+
+@pytest.mark.slow
+def test_the_report_shows_the_winning_prompt_as_it_was_sent_and_traces_can_be_filtered(monkeypatch):
+    class LearnsToAnswer(Student):
+        def knows(self, call):
+            return call.n % 10 < (8 if call.demos else 3)
+
+    monkeypatch.setenv("MLFLOW_EXPERIMENT_NAME", "traced")
+    lm = scripted(LearnsToAnswer())
+    report = demur.compile(items(25), risk="1,-8", model=lm, auto="light", trace=True).report
+    [prompt] = report["prompts"]
+    assert len(prompt["messages"]) == 1 + 2 * 3 + 1 and prompt["messages"] in [c.messages for c in lm.engine.calls]
+    page = html.unescape(Path("compiled/report.html").read_text())
+    assert all(message["content"] in page for message in prompt["messages"])
+    mistakes = "tag.method = 'stepwise' AND tag.split = 'test' AND tag.outcome = 'wrong'"
+    experiment = mlflow.get_experiment_by_name("traced").experiment_id
+    found = mlflow.search_traces(locations=[experiment], filter_string=mistakes, include_spans=False)
+    assert len(found) == report["methods"]["stepwise"]["wrong"] > 0
+
+
+@pytest.mark.parametrize("presets", [EMBEDDED, HOSTED])
+def test_every_preset_races_eight_sets_and_tests_on_120_questions(presets):
+    assert all(one.rows.test >= 120 and 8 <= one.demo_sets < one.trials for one in presets.values())
 
 
 @pytest.mark.slow

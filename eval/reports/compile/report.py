@@ -37,6 +37,7 @@ Results = Mapping[str, Sequence[Result]]
 
 def held_out_report(run: RunFields, results: Results, program: Program, risk: Risk, model: Model) -> CompileReport:
     """`run` holds the settings, the split and the search."""
+    every_row, results = results["compiled"], on_shared_rows(results)
     compiled = results["compiled"]
     methods = {name: score(found, risk, price_of(model.card)) for name, found in results.items()}
     differences = {name: comparison([compiled], [found], risk) for name, found in results.items() if name != "compiled"}
@@ -54,8 +55,6 @@ def held_out_report(run: RunFields, results: Results, program: Program, risk: Ri
             comparison([results.get("uncapped", compiled)], [results["memory"]], risk) if "memory" in results else None
         )
         notes += memory_notes(run["memory"], on_test)
-    if (paired := len(results.get("chain", compiled))) < len(compiled):
-        notes.append(verdict.paired_note(paired, len(compiled)))
     if "frequent" in run and run["frequent"]["questions"]:
         notes.append(verdict.frequent_note(run["frequent"], is_unlearnt="memory" in run and not run["test_data"]))
     if caps := run.get("caps"):
@@ -72,11 +71,7 @@ def held_out_report(run: RunFields, results: Results, program: Program, risk: Ri
             "demonstrations": comparison([results.get("uncapped", compiled)], [results["calibrated"]], risk),
         }
         has_demos = any(step.demos for step in program.chain.predictors())
-        search = run["search"]
-        widened = search["trials"][0]["n"] < run["split"]["validation"]
-        notes.append(
-            verdict.attribution(gains, has_demos=has_demos, is_baseline=search["chosen"] == 1, more_labels=widened)
-        )
+        notes.append(verdict.attribution(gains, has_demos=has_demos, is_baseline=run["search"]["chosen"] == 1))
     for name, found in differences.items():
         notes += verdict.failures_note("compiled", name, found)
     if causes := [result.error for found in results.values() for result in found if result.error]:
@@ -97,6 +92,7 @@ def held_out_report(run: RunFields, results: Results, program: Program, risk: Ri
         None if "module" in results else versus_answering,
         over_refusing(compiled, risk),
         "the module as it came" if "module" in results else "the hand-written chain",
+        differences.get("stepwise"),
     )
     report: CompileReport = {
         "format": REPORT_FORMAT,
@@ -112,12 +108,20 @@ def held_out_report(run: RunFields, results: Results, program: Program, risk: Ri
         "verdict": sentence,
         "more_test_questions": more,
         "notes": notes,
-        "labels": by_label(compiled, list(program.chain.task.labels)),
+        "labels": by_label(every_row, list(program.chain.task.labels)),
         "examples": _examples(compiled),
     }
     if program.chain.task.labels:
-        report["routing"] = routing_report(compiled, risk)
+        report["routing"] = routing_report(every_row, risk)
+    if len(every_row) > len(compiled):
+        report["all_test_rows"] = score(every_row, risk, price_of(model.card))
+        notes.append(verdict.all_rows_note(report["all_test_rows"]))
     return report
+
+
+def on_shared_rows(results: Results) -> Results:
+    shared = min(map(len, results.values()))
+    return {name: found[:shared] for name, found in results.items()}
 
 
 def summary_html(report: CompileReport) -> str:
@@ -132,8 +136,8 @@ def write_outputs(
     caption = reasoning_caption(report["reasoning"]) * ("chain" in results)
     pictures = {
         "S_by_method": plots.score_by_method({risk: report["methods"]}, caption, headline(report["refuse_everything"])),
-        "reliability": plots.reliability_curves(results, caption),
-        "S_by_threshold": plots.score_by_threshold(results, risk, caption),
+        "reliability": plots.reliability_curves(on_shared_rows(results), caption),
+        "S_by_threshold": plots.score_by_threshold(on_shared_rows(results), risk, caption),
     }
     routes = "routing" in report
     sections = [Section(routing_tables(report), {})] if routes else []
@@ -151,7 +155,7 @@ def write_outputs(
         "program.json": as_json(state),
         "report.json": as_json(report),
         "predictions.csv": as_csv([["method", *PREDICTION_COLUMNS], *predictions]),
-        "report.html": page(title, report["verdict"], report["notes"], sections, first),
+        "report.html": page(title, report["verdict"], report["notes"], sections, first, report.get("prompts", [])),
     }
     return write_together(out, texts), {name: png for section in sections for name, png in section.pictures.items()}
 
@@ -160,7 +164,7 @@ def _questions_to_settle(results: Results, versus_chain: Difference | None, risk
     """For each open comparison that more questions like these would close, how many."""
     ours, (worst, best) = points(results["compiled"], risk), point_range(risk)
     more = {}
-    if versus_chain and not verdict.direction(versus_chain) and len(results["chain"]) == len(ours):
+    if versus_chain and not verdict.direction(versus_chain):
         [first], [second] = where_both_ran([results["compiled"]], [results["chain"]])
         gaps = [a - b for a, b in zip(points(first, risk), points(second, risk), strict=True)]
         more["the hand-written chain"] = (

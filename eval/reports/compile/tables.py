@@ -83,33 +83,34 @@ def page_tables(report: CompileReport) -> list[Table]:
         skills_table(["Method"], methods, caption),
         losses_table(["Method"], methods, caption),
         examples,
-        _trials_table(report["search"]),
+        _trials_table(report["search"], report["split"]["validation"]),
     ]
 
 
-def _trials_table(search: SearchReport) -> Table:
-    figures = ("trial", "pruned", "score", "n", "expected", "brier")
+def _trials_table(search: SearchReport, validation: int) -> Table:
+    """The figures in one column are all from the same questions."""
+    figures = ("trial", "pruned", "score", "n", "expected", "brier", "log_losses")
+    rungs = sorted({rows for trial in search["trials"] for rows in trial.get("log_losses", ())}, key=int)
 
     def described(trial: TrialReport) -> str:
-        settings = {name.replace("_", " "): value for name, value in trial.items() if name not in figures and value}
-        return ", ".join(name if value is True else f"{name}: {value}" for name, value in settings.items())
+        settings = {name: value for name, value in trial.items() if name not in figures and value}
+        named = {name.replace("_demos", " demonstrations").replace("_", " "): one for name, one in settings.items()}
+        return ", ".join(
+            name if value is True else f"{name}: {'set ' * name.endswith('demonstrations')}{value}"
+            for name, value in named.items()
+        )
+
+    def row(trial: TrialReport) -> list[object]:
+        mark = " (chosen)" * (trial["trial"] == search["chosen"]) + " (pruned)" * trial["pruned"]
+        losses = [number(trial.get("log_losses", {}).get(rows)) for rows in rungs]
+        scores = [number(trial["score"]), number(trial["expected"])] if trial["n"] == validation else [UNDEFINED] * 2
+        return [f"{trial['trial']}{mark}", described(trial), *losses, *scores]
 
     return Table(
-        "The search",
-        ["Trial", "Candidate", "Questions", "Validation score", "Expected score", "Brier"],
-        [
-            [
-                str(trial["trial"])
-                + " (chosen)" * (trial["trial"] == search["chosen"])
-                + " (pruned)" * trial["pruned"],
-                described(trial),
-                trial["n"],
-                number(trial["score"]),
-                number(trial["expected"]),
-                number(trial["brier"], 3),
-            ]
-            for trial in search["trials"]
-        ],
-        "Validation figures chose the winner, so they flatter it. Act on the held-out figures above.",
+        f"The search, on {validation:,} validation questions",
+        ["Trial", "Candidate", *(f"Log loss, first {rows}" for rows in rungs), "Score", "Expected score"],
+        list(map(row, search["trials"])),
+        "A pruned trial was dropped early, and has no score. Validation figures chose the winner, so they flatter it. "
+        "Act on the held-out figures above.",
         text_columns=2,
     )

@@ -8,16 +8,17 @@ from demur import Risk
 from demur.eval.scoring.runner import Runner
 from demur.eval.scoring.score import score
 from demur.models.connect import connect
-from demur.optimize.refit import widened
-from demur.optimize.search.assess import Assessment, assess, choose
+from demur.optimize.search.assess import Assessment, assess, choose, choose_set
 from demur.optimize.search.demos import Demonstrations
 from demur.optimize.search.optimizer import RiskSearch
 from demur.programs.baselines import hand_written_chain
 from demur.programs.chain import Chain
+from demur.programs.program import Program, load
 from demur.programs.signals.token_probability import TokenProbability
 from demur.programs.skills.answer import Answer
 from demur.programs.skills.expected_value import ExactExpectedValue
 from demur.question import Task
+from demur.signatures.prompts import user_text
 
 from scripted import Rational, Student, item, items, scripted
 
@@ -25,10 +26,10 @@ RISK = Risk(1, -8)
 TRAIN, VALIDATION, TEST = items(20), items(90, 100), items(50, 300)
 
 
-def search(script, *, has_logprobs=False, risk=RISK, trials=6, **options):
+def search(script, *, has_logprobs=False, risk=RISK, trials=7, demo_sets=2, **options):
     lm = scripted(script)
     runner = Runner(connect(lm))
-    optimizer = RiskSearch(runner, trials=trials, demo_sets=2, has_logprobs=has_logprobs, **options)
+    optimizer = RiskSearch(runner, trials=trials, demo_sets=demo_sets, has_logprobs=has_logprobs, **options)
     found = optimizer.search(hand_written_chain(risk=risk), TRAIN, VALIDATION)
     return found, score(runner.run(found.winner, TEST, risk), risk), lm.engine.calls
 
@@ -49,7 +50,7 @@ def test_it_finds_confidence_demonstrations_that_help():
     class LearnsDoubt(Student):
         def stated(self, call):
             has_seen_doubt = any(int(demo.split()[-1].rstrip("%")) < 50 for demo in call.demos)
-            return 0.2 if has_seen_doubt and not self.knows(call) else 0.95
+            return 0.2 if has_seen_doubt and call.labels == ["CONFIDENCE"] and not self.knows(call) else 0.95
 
     found, held_out, _ = search(LearnsDoubt())
     assert found.winner.confidence.step.demos
@@ -90,9 +91,9 @@ def test_a_confident_guesser_is_compiled_into_refusal_unless_a_blind_guess_gains
 
 @pytest.mark.slow
 def test_the_hand_written_chain_is_a_candidate_and_hopeless_trials_are_pruned():
-    found, _, _ = search(Student(), has_logprobs=True)
+    found, _, _ = search(Student(), has_logprobs=True, trials=4)
     [hand_written] = [trial for trial in found.trials if not trial.settings["calibrated"]]
-    assert hand_written.pruned and len(hand_written.assessment.points) == 30
+    assert hand_written.pruned and len(hand_written.assessment.points) == 25
 
 
 @pytest.mark.slow
@@ -136,9 +137,45 @@ def test_a_row_is_judged_by_a_calibrator_that_saw_neither_it_nor_its_copies():
     assert assessment.points[:30] == [-8] * 30 and runner.decide(fitted, twin, RISK).outcome == "refused"
 
 
-def test_a_winner_is_calibrated_and_doubted_on_all_of_the_validation_rows():
-    runner = Runner(connect(scripted(Student())))
-    found = RiskSearch(runner, trials=1, has_logprobs=True).search(hand_written_chain(risk=RISK), TRAIN, VALIDATION[:5])
-    wider = widened(found, VALIDATION, runner)
-    assert found.trials[0].assessment.doubts and not wider.trials[0].assessment.doubts
-    assert [runner.decide(one.winner, item(1), RISK).outcome for one in (found, wider)] == ["refused", "correct"]
+@pytest.mark.slow
+def test_the_race_finds_the_one_sharp_set_and_drops_most_others_early():
+    class Sharpened(Student):
+        """Every set gives the same answers and the same S. One of them makes the model surer where it is right."""
+
+        def token_probability(self, call):
+            is_sharp = [message["content"] for message in call.messages[1:-1:2]] == sharp
+            return (0.999 if is_sharp else 0.7) if self.knows(call) else 0.5
+
+    demos = Demonstrations(TRAIN, Task(), RISK, Runner(connect(scripted(Student()))), 0, reasoning=False)
+    sharp = [user_text(demo.toDict(), Task()) for demo in demos.for_answer(6, reasoning=False)]
+    found, _, calls = search(Sharpened(), has_logprobs=True, trials=9, demo_sets=8)
+    assert found.trials[found.chosen].settings["answer_demos"] == 6
+    assert sum(trial.pruned for trial in found.trials) >= 4 and len(calls) < 0.7 * 9 * len(VALIDATION)
+
+
+def test_demonstrations_win_no_draw_and_no_log_loss_outweighs_a_clear_gap_in_s():
+    def trial(answers, losses, demos):
+        return Assessment([1.0] * answers + [0.0] * (100 - answers), 0.5, 0.1, 1, demos, losses=losses * 50)
+
+    none = trial(50, [0.5, 0.5], 0)
+    assert choose_set([none, trial(50, [0.5, 0.5], 4)]) == 0
+    assert choose_set([none, trial(51, [0.0, 0.98], 4)]) == 0
+    assert choose_set([none, trial(50, [0.4, 0.45], 4), trial(49, [0.3, 0.35], 4)]) == 2
+    assert choose_set([none, trial(20, [0.3, 0.35], 4)]) == 0
+
+
+@pytest.mark.slow
+def test_a_model_with_no_token_probabilities_answers_and_states_its_confidence_in_one_call(tmp_path):
+    found, held_out, _ = search(Rational())
+    assert (held_out["S"], held_out["calls_per_decision"]) == (pytest.approx(0.7), 1)
+    lm = scripted(Rational())
+    Program(found.winner, connect(lm).card).save(tmp_path / "program.json")
+    decision = load(tmp_path / "program.json", lm)(item(301).question, item(301).choices)
+    assert decision.action == "answer" and [call.labels for call in lm.engine.calls] == [["ANSWER", "CONFIDENCE"]]
+
+
+def test_one_call_demonstrations_show_doubt_where_the_model_did_not_know():
+    demos = Demonstrations(TRAIN, Task(), RISK, Runner(connect(scripted(Student()))), 0, reasoning=False)
+    shown = [demo for number in (1, 2, 3) for demo in demos.for_answer_with_confidence(number, reasoning=False)]
+    knows = {row.question: int(row.id) % 10 < 7 for row in TRAIN}
+    assert {(knows[demo.question], demo.confidence > 0.9) for demo in shown} == {(True, True), (False, False)}

@@ -81,7 +81,7 @@ def test_workers_finish_with_one_winner_though_one_is_killed(serve, data):
 
     assert Path("first/program.json").read_bytes() == Path("second/program.json").read_bytes()
     assert json.loads(Path("first/program.json").read_text())["answer"]["demos"]
-    assert sorted(run.info.run_name for run in runs) == [f"trial {n}" for n in range(1, 7)]
+    assert sorted(int(run.info.run_name.split()[1]) for run in runs) == list(range(1, 15))
     [name] = {run.data.params["study"] for run in runs}
     trials = optuna.load_study(study_name=name, storage=POSTGRES.replace("://", "+psycopg://", 1)).trials
     lost, retried = (trial for trial in trials if trial.user_attrs.get("slot") == 1)
