@@ -18,11 +18,12 @@ from sklearn.isotonic import IsotonicRegression
 import demur
 from demur import Risk
 from demur.data.logs import as_log
-from demur.optimize.calibrate import answers, fit_policy, shuffled, shuffled_by_question
 from demur.optimize.calibration.curve import fit_curve
+from demur.optimize.policy.one_model import fit_policy
+from demur.optimize.policy.tables import shuffled, table_of_log
 
 from harness import timed
-from threshold_peers import BEST, SETUPS, Fit, earned, logistic, mapie_cut, ours
+from threshold_peers import BEST, SETUPS, Fit, answers, earned, logistic, mapie_cut, ours
 
 SPLITS = 20
 RISKS = (Risk(1, -8), Risk(1, -4))
@@ -158,7 +159,8 @@ def repeats(_: list[str]) -> None:
                 drawn = rng.integers(len(population), size=400)
                 rows = np.repeat(np.arange(400), draw())
                 log = as_log(population[drawn][rows], (rng.random(400) < chance[drawn])[rows], ids=rows)
-                raw, right, grouped = shuffled_by_question(log, log.repeats)
+                table = table_of_log(log)
+                raw, right, grouped = table.scores[0].confidence, table.right[:, 0], table.repeats
                 both = fit_policy(raw, right, CAP, None, grouped), fit_policy(*shuffled(log), CAP, None)
                 answered = [population >= caps.cut(Risk(1, 0)) for _, caps in both]
                 broken += [bool(some.any() and 1 - chance[some].mean() > CAP) for some in answered]

@@ -17,9 +17,11 @@ from uqlm.utils.tuner import Tuner
 
 from demur import Risk
 from demur.eval.scoring.answering import row_points
-from demur.optimize.calibrate import answers
 from demur.optimize.calibration.caps import FIRST_START
-from demur.optimize.calibration.curve import fit_curve, log_odds
+from demur.optimize.calibration.curve import fit_curve
+from demur.programs.calibrator import logit
+from demur.programs.decider import Decider
+from demur.programs.scores import Scores
 
 Rule = Callable[[np.ndarray], np.ndarray]
 Fit = Callable[[np.ndarray, np.ndarray, Risk], Rule]
@@ -29,12 +31,16 @@ def earned(right: np.ndarray, answered: np.ndarray, risk: Risk) -> float:
     return float(row_points(right, answered, risk).mean())
 
 
+def answers(curve, caps, risk: Risk, raw: np.ndarray) -> np.ndarray:
+    return Decider(curve, caps=caps).answers(curve.read(Scores.logged(raw)), risk)
+
+
 def ours(raw: np.ndarray, right: np.ndarray, risk: Risk) -> Rule:
     return partial(answers, fit_curve(raw, right), None, risk)
 
 
 def _logistic() -> Pipeline:
-    return make_pipeline(FunctionTransformer(log_odds), StandardScaler(), LogisticRegression(C=3))
+    return make_pipeline(FunctionTransformer(logit), StandardScaler(), LogisticRegression(C=3))
 
 
 def logistic(raw: np.ndarray, right: np.ndarray, risk: Risk) -> Rule:

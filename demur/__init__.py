@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from demur.monitoring.label import label
     from demur.optimize.calibrate import calibrate
     from demur.optimize.compile import compile
-    from demur.optimize.module.optimizer import RiskOptimizer
+    from demur.optimize.risk_optimizer import RiskOptimizer
     from demur.programs.decision import Decision
     from demur.programs.policy import Policy, load_policy
     from demur.programs.program import load
@@ -54,7 +54,7 @@ _HOMES = {
     "Decision": "programs.decision",
     "Layout": "data.columns",
     "Policy": "programs.policy",
-    "RiskOptimizer": "optimize.module.optimizer",
+    "RiskOptimizer": "optimize.risk_optimizer",
     "calibrate": "optimize.calibrate",
     "check": "monitoring.check",
     "compare": "eval.experiments.compare",

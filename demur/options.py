@@ -28,6 +28,7 @@ DEFAULT_OPTIMIZER = "optuna"
 MODEL_HELP = "A DSPy name such as openai/gpt-4o-mini, or a .gguf file. Default: the embedded model."
 RISK_HELP = "Payoffs as correct,wrong or correct,wrong,refuse: for example 1,-8."
 PAYOFFS_HELP = "A table of payoffs by label, with the columns label, action and payoff."
+REFUSE_LABEL_HELP = "A label that always goes to a person. Repeats."
 MODEL_COST_HELP = "What a call to one model costs, as NAME=COST, in the units of the payoffs. Repeats."
 USD_HELP = "Or `usd`: the payoffs are US dollars, and calls cost their tokens at the listed prices."
 OWN_SIGNAL_HELP = "A signal of your own that the program uses, as module:function."
@@ -167,9 +168,7 @@ class Routing:
         None, str, "The memory's embedder: a folder, a hub id or a DSPy name. Default: a small local one."
     )
     payoffs: Any = flag(None, Path, PAYOFFS_HELP)
-    refuse_labels: Sequence[str] = flag(
-        (), list[str], "A label that always goes to a person. Repeats.", "--refuse-label"
-    )
+    refuse_labels: Sequence[str] = flag((), list[str], REFUSE_LABEL_HELP, "--refuse-label")
 
 
 @dataclass(frozen=True)

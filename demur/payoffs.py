@@ -1,12 +1,16 @@
 """Payoffs that depend on the labels: missing a fraud report costs more than misfiling a password reset."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from demur.risk import Outcome, Risk
+from demur.risk import Outcome, Risk, Stakes
+
+if TYPE_CHECKING:
+    from demur.programs.scores import Beliefs
 
 ANY = "*"
 Cell = tuple[str, str | None, float]  # the true label, the action (None to refuse) and its payoff
@@ -41,10 +45,48 @@ class LabelRisk(Risk):
 
     def worths(self, probabilities: Mapping[str, float]) -> tuple[str, float, float]:
         """The best label to give, what that earns on average, and what refusing does."""
-        worth = np.array([probabilities[label] for label in self.labels]) @ self.matrix
-        worth[[self.places[label] for label in self.refuse_labels]] = -np.inf
-        best = int(worth[:-1].argmax())
-        return self.labels[best], float(worth[best]), float(worth[-1])
+        means = np.array([[probabilities[label] for label in self.labels]]) @ self.matrix
+        [best] = self._best(means)
+        return self.labels[best], float(means[0, best]), float(means[0, -1])
+
+    def weigh(self, beliefs: "Beliefs") -> Stakes:
+        chances, rows, guess = self._chances(beliefs), np.arange(len(beliefs)), np.maximum(beliefs.guess, 0)
+        means = chances @ self.matrix
+        best, refusing = self._best(means), means[:, -1]
+        pays = (means[rows, best] > refusing) & self._allowed[guess]
+        correct, chance = self.matrix[guess, guess], chances[rows, guess]
+        wrong = (means[rows, guess] - chance * correct) / np.maximum(1 - chance, 1e-9)
+        otherwise = np.where(means[rows, best] > means[rows, guess], np.maximum(means[rows, best], refusing), refusing)
+        return Stakes(best, pays, correct, wrong.round(5), otherwise.round(5))
+
+    def expected_by_row(self, beliefs: "Beliefs", answer: Any) -> tuple[Any, Any]:
+        means = self._chances(beliefs) @ self.matrix
+        return means[np.arange(len(means)), answer], means[:, -1]
+
+    def earned_by_row(self, right: Any, truth: Any, answer: Any) -> tuple[Any, Any, Any]:
+        """Where a log says only that an answer was wrong, it earns the least that it may have."""
+        if_wrong = np.where(np.eye(*self.matrix.shape, dtype=bool), np.inf, self.matrix).min(axis=0)
+        payoffs = np.vstack([self.matrix, if_wrong])  # so that a truth of -1 is the last row
+        truth = np.where(right & (truth < 0), answer, truth)
+        return payoffs[truth, answer], payoffs[truth, -1], payoffs.min(axis=1)[truth]
+
+    def may_give(self, answer: str | None) -> bool:
+        return answer not in self.refuse_labels
+
+    @property
+    def is_by_label(self) -> bool:
+        return True
+
+    @cached_property
+    def _allowed(self) -> np.ndarray:
+        return np.array(list(map(self.may_give, self.labels)))
+
+    def _chances(self, beliefs: "Beliefs") -> np.ndarray:
+        return beliefs.distribution(len(self.labels))[:, : len(self.labels)]
+
+    def _best(self, means: np.ndarray) -> np.ndarray:
+        best: np.ndarray = np.where(self._allowed, means[:, :-1], -np.inf).argmax(axis=1)
+        return best
 
     def earned(self, outcome: Outcome, truth: str | None, guess: str | None) -> float:
         row = self.matrix[self.places[str(truth)]]
@@ -54,8 +96,17 @@ class LabelRisk(Risk):
     def extremes(self) -> tuple[float, float]:
         return float(self.matrix.min()), float(self.matrix.max())
 
+    def under(self, labels: Sequence[str]) -> Risk:
+        return replace(self, labels=tuple(labels))
+
     def given(self, request: Risk) -> Risk:
         return request if isinstance(request, LabelRisk) else _filled_by(self, request)
+
+
+def with_table(risk: Risk, labels: Sequence[str], table: Sequence[Cell], refuse_labels: Sequence[str]) -> Risk:
+    """As a saved program or policy holds them."""
+    by_label = tuple(labels), tuple(table), tuple(refuse_labels)
+    return LabelRisk(risk.correct, risk.wrong, risk.refuse, *by_label) if table or refuse_labels else risk
 
 
 @lru_cache(maxsize=16)  # so that requests with the same payoffs share a matrix

@@ -82,6 +82,11 @@ class Task:
         return question
 
     @property
+    def unlisted(self) -> tuple[str, ...]:
+        """Labels that a reply may name, though the prompt leaves them out."""
+        return ()
+
+    @property
     def answers_by_name(self) -> bool:
         """A name needs no looking up in a long list, so it is asked for unless the names could pass for keys."""
         return bool(self.labels) and not any(len(name) == 1 or name.isdigit() for name in self.labels)

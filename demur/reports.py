@@ -14,6 +14,8 @@ class Nothing(TypedDict):
 class Baseline(TypedDict):
     S: float | None  # None where a right answer earns nothing
     payoff: float
+    after_call_cost: NotRequired[float]  # S, or else the mean payoff, less what the calls cost, if they cost anything
+    interval_after_costs: NotRequired[Interval]
 
 
 class Skills(TypedDict):
@@ -37,7 +39,6 @@ class Score(Baseline, Skills):
     tokens_per_decision: float
     cost_per_decision: float | None
     losses: dict[str, float]
-    after_call_cost: NotRequired[float]
 
 
 class Difference(TypedDict):

@@ -6,9 +6,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cached_property
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from demur.errors import InputError
+
+if TYPE_CHECKING:
+    from demur.programs.scores import Beliefs
 
 Outcome = Literal["correct", "wrong", "refused", "failed"]
 OUTCOMES: tuple[Outcome, ...] = ("correct", "wrong", "refused", "failed")
@@ -17,9 +20,24 @@ MAX_WARNINGS = 3
 EXAMPLE = "For example, 1,-8 earns 1 for a right answer and loses 8 for a wrong one; 1,-8,-0.5 also pays for refusals."
 
 
+class Stakes(NamedTuple):
+    """What any payoffs come to for some rows of beliefs. Each field is an array by row, or one number for them all."""
+
+    answer: Any  # the candidate that earns most
+    pays: Any  # whether giving it beats refusing
+    correct: Any  # what the guess earns if it is right
+    wrong: Any  # and on average if it is not
+    otherwise: Any  # what the row earns without it
+
+
 @dataclass(frozen=True)
 class Risk:
-    """What a correct answer, a wrong answer and a refusal each earn."""
+    """What a correct answer, a wrong answer and a refusal each earn.
+
+    Example:
+        >>> Risk.parse("1,-8").threshold  # answering pays above this probability
+        0.8888888888888888
+    """
 
     correct: float
     wrong: float
@@ -64,6 +82,27 @@ class Risk:
         # At a threshold of 0 even a wrong answer earns what a refusal does.
         return probability > self.threshold or self.threshold <= 0
 
+    def weigh(self, beliefs: "Beliefs") -> Stakes:
+        pays = (beliefs.probability > self.threshold) | (self.threshold <= 0)
+        return Stakes(beliefs.guess, pays, self.correct, self.wrong, self.refuse)
+
+    def expected_by_row(self, beliefs: "Beliefs", answer: Any) -> tuple[Any, Any]:
+        """What giving each row's `answer` earns on average, and what refusing does."""
+        return self.wrong + (self.correct - self.wrong) * beliefs.chance_of(answer), self.refuse
+
+    def earned_by_row(self, right: Any, truth: Any, answer: Any) -> tuple[Any, Any, Any]:
+        """What giving each row's `answer` earns, what refusing does, and what a failure does."""
+        return right * self.correct + ~right * self.wrong, self.refuse, self.payoff("failed")
+
+    def may_give(self, answer: str | None) -> bool:
+        """False for a label that always goes to a person."""
+        return True
+
+    @property
+    def is_by_label(self) -> bool:
+        """If so, the three payoffs are not the whole story, and cannot be put to a model as if they were."""
+        return False
+
     def blind_guess_gains(self, options: int) -> bool:
         """Whether picking at random beats refusing. A free-text question has no options to pick from."""
         return self.favours_answering(1 / options if options else 0.0)
@@ -91,6 +130,10 @@ class Risk:
     def plain(self) -> "Risk":
         """The three payoffs alone."""
         return Risk(self.correct, self.wrong, self.refuse)
+
+    def under(self, labels: Sequence[str]) -> "Risk":
+        """The same payoffs, for a task that has gained labels."""
+        return self
 
     def given(self, request: "Risk") -> "Risk":
         """The payoffs for a request that brings its own."""

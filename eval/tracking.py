@@ -35,7 +35,7 @@ class Tracker:
         self.run_id: str | None = run.info.run_id if run else None
         self._experiment_id: str = run.info.experiment_id if run else ""
         self._has_warned = False
-        self._children: dict[str, str] = {}  # each one's id, by its name
+        self._children: dict[tuple[str, str | None], str] = {}  # each one's id, by its name and its model
 
     @contextmanager
     def guarded(self) -> Iterator[None]:
@@ -72,15 +72,15 @@ class Tracker:
             run_id = client.create_run(self._experiment_id, tags=tags, run_name=name).info.run_id
             self.log(params, metrics, run_id)
             client.set_terminated(run_id)
-            self._children[name] = run_id
+            self._children[name, tags.get("model")] = run_id
 
-    def mark_chosen(self, name: str) -> None:
+    def mark_chosen(self, name: str, model: str) -> None:
         """The child of that name, if this worker ran it."""
-        if not self.run_id or name not in self._children:
+        if not self.run_id or (name, model) not in self._children:
             return
         with self.guarded():
-            mlflow.MlflowClient().set_tag(self._children[name], "chosen", "true")
-            mlflow.MlflowClient().update_run(self._children[name], name=f"{name} (chosen)")
+            mlflow.MlflowClient().set_tag(self._children[name, model], "chosen", "true")
+            mlflow.MlflowClient().update_run(self._children[name, model], name=f"{name} (chosen)")
 
     def attach_text(self, name: str, text: str) -> None:
         with self.guarded():

@@ -1,34 +1,25 @@
 """From logged results to a policy, with no model call."""
 
-import math
-import warnings
-import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
+from demur import conflicts
 from demur.data.logs import Log, as_log
-from demur.data.model_logs import by_model
-from demur.data.repeats import Repeats
+from demur.data.model_logs import ModelLog, by_model
+from demur.data.payoffs import by_label
 from demur.errors import InputError
-from demur.eval.reports.policy import policy_report
-from demur.optimize.calibration.caps import MOST_PLANNING_ROWS, checked_caps, describe_caps, fit_caps
-from demur.optimize.calibration.curve import fit_curve, probabilities
-from demur.optimize.calibration.diagnosis import ConfidenceWarning, diagnose
-from demur.optimize.cascade.costs import CostsLike
-from demur.optimize.cascade.from_log import calibrate_models
-from demur.programs.calibrator import CurveCalibrator
-from demur.programs.caps import Caps
+from demur.models.costs import Costs, CostsLike
+from demur.optimize.calibration.caps import checked_caps
+from demur.optimize.policy.one_model import CapLimits, policy_for
+from demur.optimize.policy.several_models import policy_among
+from demur.optimize.policy.tables import labels_of, table_of_log, table_of_models
 from demur.programs.policy import Policy
-from demur.programs.reference import Reference, Spread
+from demur.question import Task
+from demur.released import moved_names
 from demur.risk import Risk, RiskLike
 
-FOLDS = 10
-FOLDS_OF_A_LARGE_LOG = 2  # half of it fits as well as all of it
-LARGE = 100_000
-PLANNING_SHARE = 0.1  # of the rows: they choose the thresholds that the others put to the test
+__getattr__ = moved_names(__name__)
 
 
 def calibrate(
@@ -42,118 +33,89 @@ def calibrate(
     models: Iterable[Any] | None = None,
     model_cost: CostsLike = None,
     answers: Iterable[Any] | None = None,
+    payoffs: Any = None,
+    refuse_labels: Sequence[str] = (),
 ) -> Policy:
     """Fit a policy to logged results. Its `report` holds the cross-validated S, coverage and error rate.
 
-    `max_error` caps the error rate among answers, and `max_refusals` the share refused, each with 95% confidence.
-    Where questions recur, give each row's question or its id in `ids`: otherwise the repeats pass for evidence.
-    With each row's model in `models`, the policy chooses among them by `model_cost`, and is used through `step`.
-    `answers` then lets it see whether they agree.
+    Args:
+        confidences: Each answer's, from 0 to 1 or as a percentage.
+        correct: Whether each answer was right. With `answers`, it may hold the right answers instead.
+        risk: The payoffs, such as "1,-8".
+        max_error: A cap on the error rate among answers, which holds with 95% confidence.
+        max_refusals: The same, on the share refused.
+        ids: Each row's question or its id. Without them, repeats pass for evidence.
+        models: Each row's model. The policy then chooses among them, and is used through `step`.
+        model_cost: What a call to each of them costs, by name.
+        answers: Each row's answer. Where they are a few labels, each may get a curve of its own. Among several
+            models, the policy sees whether they agree.
+        payoffs: A table of payoffs by label, as `demur.compile` takes it. It needs `answers`.
+        refuse_labels: Labels that always go to a person.
+
+    Example:
+        >>> policy = demur.calibrate(log.confidence, log.correct, "1,-4", answers=log.prediction)
+        >>> policy.decide(0.9, answer="polite").action
+        'answer'
     """
+    settings = max_error, max_refusals, payoffs, refuse_labels
     if models is not None:
-        log = by_model(as_log(confidences, correct), models, ids, answers)
-        return calibrate_models(log, risk, model_cost, max_error, max_refusals)
-    if model_cost or answers is not None:
-        raise InputError("model_cost and answers are for a log of several models. Give `models` too.")
-    return calibrate_log(as_log(confidences, correct, ids=ids), risk, max_error, max_refusals)
+        log = by_model(as_log(confidences, correct, answers=answers), models, ids)
+        return calibrate_models(log, risk, model_cost, *settings)
+    if model_cost:
+        raise InputError("model_cost is for a log of several models. Give `models` too.")
+    return calibrate_log(as_log(confidences, correct, ids=ids, answers=answers), risk, *settings)
 
 
-def calibrate_log(log: Log, risk: RiskLike, max_error: float | None, max_refusals: float | None) -> Policy:
-    stakes = Risk.parse(risk)
-    max_error, max_refusals = checked_caps(max_error, max_refusals)
-    raw, right, repeats = shuffled_by_question(log, log.repeats) if log.repeats else (*shuffled(log), None)
-    questions = repeats.question if repeats else np.arange(len(raw))
-    distinct = np.diff(questions, prepend=-1) > 0
-    auroc, doubts = diagnose(raw[distinct], right[distinct])
-    for doubt in doubts:
-        warnings.warn(doubt, ConfidenceWarning, stacklevel=3)
-
-    curve, caps = fit_policy(raw, right, max_error, max_refusals, repeats)
-    folds = questions % (FOLDS if len(raw) < LARGE else FOLDS_OF_A_LARGE_LOG)
-    capped, uncapped = np.zeros((2, len(raw)), dtype=bool)
-    for fold in range(folds.max() + 1):
-        out = folds == fold
-        its_curve, its_caps = fit_policy(raw[~out], right[~out], max_error, max_refusals, repeats and repeats[~out])
-        uncapped[out] = answers(its_curve, None, stakes, raw[out])
-        capped[out] = answers(its_curve, its_caps, stakes, raw[out]) if its_caps else uncapped[out]
-    answered = answers(curve, caps, stakes, raw)
-    if not answered.any():  # what some fold would have done is beside the point
-        capped[:] = False
-
-    report = policy_report(raw, right, stakes, answered, capped, uncapped if caps else None, repeats)
-    if caps:
-        planned = _planning_rows(len(raw), max_error, repeats)
-        tested, rows = 1 - planned / len(raw) or 1, (raw[planned:], right[planned:])
-        report["caps"] = describe_caps(caps, *rows, planned, "labels in all", tested, repeats)
-        report["notes"] = report["caps"].pop("notes") + _tie_note(caps, curve, stakes, raw) + report["notes"]
-    usual = Spread.of(probabilities(curve, raw), repeats.independent / len(raw) if repeats else 1)
-    policy = Policy(curve, stakes, caps, log.scale, reference=Reference(usual))
-    return replace(policy, report={**report, "auroc": auroc, "warnings": doubts})
-
-
-def fit_policy(
-    raw: np.ndarray,
-    right: np.ndarray,
+def calibrate_log(
+    log: Log,
+    risk: RiskLike,
     max_error: float | None,
     max_refusals: float | None,
-    repeats: Repeats | None = None,
-) -> tuple[CurveCalibrator, Caps | None]:
-    """The rows must be in random order. The curve may see them all: it only chooses among certified thresholds."""
-    curve = fit_curve(raw, right, worth=repeats.worth if repeats else 1)
-    if max_error is None and max_refusals is None:
-        return curve, None
-    planned = _planning_rows(len(raw), max_error, repeats)
-    rows = raw[:planned], raw[planned:], right[planned:]
-    return curve, fit_caps(*rows, curve, max_error, max_refusals, planning_correct=right[:planned], repeats=repeats)
+    payoffs: Any = None,
+    refuse_labels: Sequence[str] = (),
+) -> Policy:
+    labels, limits = labels_of(log.answers, log.truths), checked_caps(max_error, max_refusals)
+    stakes = _stakes(risk, labels, payoffs, refuse_labels, limits)
+    policy = policy_for(table_of_log(log, labels), stakes, limits)
+    by_label = bool(getattr(policy.calibrator, "combiner", None))
+    if by_label:
+        policy.report["answers_from"] = None
+        policy.report["notes"].append("The confidence means another thing for each label. Give decide the answer too.")
+    return _noted(replace(policy, scale=log.scale, labels=labels, takes_answers=by_label or stakes.is_by_label), log)
 
 
-def answers(curve: CurveCalibrator, caps: Caps | None, risk: Risk, raw: np.ndarray) -> np.ndarray:
-    """Whether `Policy.decide` would answer, for many confidences at once."""
-    if caps and caps.max_error is not None:
-        return raw >= caps.cut(risk)
-    pays: np.ndarray = (probabilities(curve, raw) > risk.threshold) | (risk.threshold <= 0)
-    return pays | (raw >= (caps.answer_from or 0.0)) if caps else pays
+def calibrate_models(
+    log: ModelLog,
+    risk: RiskLike,
+    model_cost: CostsLike,
+    max_error: float | None,
+    max_refusals: float | None,
+    payoffs: Any = None,
+    refuse_labels: Sequence[str] = (),
+) -> Policy:
+    labels = labels_of(log.answers, log.truths) if payoffs is not None or refuse_labels else ()
+    limits = checked_caps(max_error, max_refusals)
+    stakes = _stakes(risk, labels, payoffs, refuse_labels, limits)
+    policy = policy_among(table_of_models(log, Costs.parse(model_cost, log.models), labels), log.models, stakes, limits)
+    return _noted(
+        replace(policy, scale=log.scale, labels=labels, takes_answers=policy.takes_answers or bool(labels)), log
+    )
 
 
-def _tie_note(caps: Caps, curve: CurveCalibrator, risk: Risk, raw: np.ndarray) -> list[str]:
-    tied = raw == caps.answer_from
-    room = caps.tied_refused * np.mean(tied & ~answers(curve, None, risk, raw))
-    if caps.max_error is not None or room < 0.01:
-        return []
-    return [
-        f"{tied.mean():.0%} of the rows tie at the cap's threshold, and these figures answer them all. Pass each "
-        f"question's id, as in decide(confidence, id=…), to hand back a further {room:.0%} within the cap."
-    ]
+def _stakes(risk: RiskLike, labels: Sequence[str], payoffs: Any, refused: Sequence[str], limits: CapLimits) -> Risk:
+    if payoffs is None and not refused:
+        return Risk.parse(risk)
+    if not labels:
+        raise InputError("Payoffs by label need each row's answer, from a few labels: give --answer-column.")
+    if limits != (None, None):
+        raise InputError(conflicts.POLICY_CAPS)
+    return by_label(Risk.parse(risk), Task(labels=dict.fromkeys(labels, "")), payoffs, refused)
 
 
-def _planning_rows(rows: int, max_error: float | None, repeats: Repeats | None) -> int:
-    if max_error is None or not rows:
-        return 0
-    starts = np.flatnonzero(np.diff(repeats.question, prepend=-1)) if repeats else range(rows)
-    planned = min(math.ceil(PLANNING_SHARE * len(starts)), MOST_PLANNING_ROWS)
-    return int(starts[planned]) if planned < len(starts) else rows
-
-
-def shuffled(log: Log) -> tuple[np.ndarray, np.ndarray]:
-    """In an order that does not depend on the file's, so that sorting a log changes nothing."""
-    hits, misses = np.sort(log.confidences[log.correct]), np.sort(log.confidences[~log.correct])
-    raw = np.concatenate([hits, misses])
-    order = _generator(raw, len(hits)).permutation(len(raw))
-    return raw[order], order < len(hits)
-
-
-def shuffled_by_question(log: Log, repeats: Repeats) -> tuple[np.ndarray, np.ndarray, Repeats]:
-    """Likewise, with each question's rows together, the questions numbered in order, and the frequent ones last."""
-    by_content = np.lexsort((log.correct, log.confidences))
-    raw, right, repeats = log.confidences[by_content], log.correct[by_content], repeats[by_content]
-    totals = [np.bincount(repeats.question, weights) for weights in (None, raw, right)]
-    places = np.empty(len(totals[0]), dtype=int)
-    places[np.lexsort(totals)] = _generator(raw, int(right.sum())).permutation(len(places))
-    numbers = np.unique(places[repeats.question] + repeats.frequent * len(places), return_inverse=True)[1]
-    order = np.argsort(numbers, kind="stable")
-    return raw[order], right[order], Repeats(numbers, repeats.frequent)[order]
-
-
-def _generator(raw: np.ndarray, hits: int) -> np.random.Generator:
-    """With one seed for all logs, the same rows would always be set aside: at some sizes, mostly errors."""
-    return np.random.default_rng([zlib.crc32(raw.astype("<f8").tobytes()), hits])
+def _noted(policy: Policy, log: Log | ModelLog) -> Policy:
+    if getattr(policy.risk, "table", ()) and log.truths is None:
+        policy.report["notes"].append(
+            "The log does not give the true label of a wrong answer, so each is paid the least that it may have earned. "
+            "For exact figures, name the column of true labels with --correct-column."
+        )
+    return policy

@@ -1,6 +1,7 @@
 """Learn a program and score it on held-out questions. Run as a script, this is `demur compile`."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import cast
 
 if __name__ == "__main__":  # before the slow imports, so that --help and mistakes in the flags answer at once
@@ -12,15 +13,14 @@ if __name__ == "__main__":  # before the slow imports, so that --help and mistak
 
 from demur.eval.reports.compile.report import held_out_report, summary_html
 from demur.eval.reports.files import prepare_folder
-from demur.eval.scoring.transcript import Transcribed
 from demur.eval.tracking import run_name, tracked
 from demur.flags import takes
 from demur.models.estimate import describe
-from demur.optimize.cascade.choice import choose_models, score_rivals
-from demur.optimize.plan import announce, make_plan
-from demur.optimize.publish import program_of, publish, run_fields, with_every_model
-from demur.optimize.steps import apply_caps, find_program, methods_to_test, score_on_test
-from demur.optimize.usual import reference_of
+from demur.optimize.announce import announce
+from demur.optimize.planning import make_plan
+from demur.optimize.publish import log_trial, program_of, publish, run_fields, with_every_model
+from demur.optimize.selection import find_program
+from demur.optimize.steps import apply_caps, methods_to_test, reference_of, score_on_test, score_rivals
 from demur.options import CompileOptions
 from demur.programs.program import Program
 from demur.reports import CompileReport
@@ -64,18 +64,16 @@ def compile(options: CompileOptions) -> Compiled:
         if options.trace and tracker.run_id:
             plan.runner.tracer.start({split: getattr(plan.split, split) for split in SPLITS})
         with plan.runner.ticker:
-            choice = choose_models(plan, plan.costs, tracker) if plan.costs else None
-            lead, found = (choice.plan, choice.found) if choice else (plan, find_program(plan, tracker))
-            found, caps = apply_caps(lead, found)
-            methods = methods_to_test(lead, found)
-            transcribed = Transcribed(found.winner)
-            results = score_on_test(lead, methods | {"compiled": transcribed})
-            cascade = score_rivals(choice, results.get("uncapped", results["compiled"])) if choice else None
-            reference = reference_of(lead, found)
-        program = program_of(lead, found, plan.runners)
+            found, caps = apply_caps(plan, find_program(plan, partial(log_trial, tracker)))
+            tracker.mark_chosen(f"trial {found.chosen + 1}", found.runner.model.card.name)
+            methods = methods_to_test(plan, found)
+            results, prompts = score_on_test(plan, found, methods)
+            cascade = score_rivals(plan, found, results.get("uncapped", results["compiled"]))
+            reference = reference_of(plan, found)
+        program = program_of(plan, found)
         program.reference = reference
-        report = held_out_report(run_fields(announced, found, caps), results, program, plan.risk, lead.runner.model)
-        report["prompts"] = transcribed.prompts
-        program.report = report = with_every_model(report, plan, lead, cascade)
+        report = held_out_report(run_fields(announced, found, caps), results, program, plan.risk, found.runner.model)
+        report["prompts"] = prompts
+        program.report = report = with_every_model(report, plan, found.runner, cascade)
         publish(plan, program, report, methods, results, tracker)
     return Compiled(program, report)

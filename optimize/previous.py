@@ -2,9 +2,10 @@
 
 import warnings
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from difflib import get_close_matches
+from typing import Any
 
 import dspy
 
@@ -14,17 +15,14 @@ from demur.errors import InputError
 from demur.eval.scoring.runner import Runner
 from demur.models.connect import same_model
 from demur.models.embedder import Embedder
-from demur.models.several import as_list
+from demur.models.model import Model
 from demur.options import CompileOptions
-from demur.payoffs import LabelRisk
 from demur.programs.caps import Caps
-from demur.programs.cascade import Cascade
 from demur.programs.chain import Chain
-from demur.programs.decision import Decision
+from demur.programs.decision import Decision, Guess
 from demur.programs.program import Program, ReplacedSkillWarning, load
-from demur.programs.skills.adviser import Adviser
 from demur.programs.skills.expected_value import ExactExpectedValue
-from demur.programs.skills.memory import calls_a_model, memory_of
+from demur.programs.skills.recall import memory_of
 from demur.programs.storage import program_file
 from demur.question import Task
 from demur.risk import Risk
@@ -40,9 +38,7 @@ def following(previous: Program, options: CompileOptions) -> CompileOptions:
     if options.data is None and previous.fitted_on.isdisjoint(map(Task().digest, load_dataset().questions)):
         raise InputError("--from needs --data, since this program was not made from the starter questions.")
     chain, has_costs = previous.chain, bool(options.model_cost or options.call_cost)
-    if not isinstance(chain, Cascade) and (len(as_list(options.model)) > 1 or options.model_cost):
-        raise InputError("--from refits one model's program. To weigh models and their costs, compile without it.")
-    if isinstance(chain, Cascade) and any(stage.cost for stage in chain.handover.stages) and not has_costs:
+    if chain.handover and any(stage.cost for stage in chain.handover.stages) and not has_costs:
         raise InputError("A cascade's stages are weighed anew, so --from needs their --model-cost again.")
     task, caps = chain.task, chain.caps or Caps()
     described = read_labels(options.labels, options.layout or Layout())
@@ -69,53 +65,61 @@ def carried_on(previous: Program, dataset: Dataset, options: CompileOptions) -> 
             warnings.warn(f"If {new!r} is a slip for {near!r}, correct it: it is learnt as a new label.", stacklevel=2)
     if not (options.layout and options.layout.question_column):  # a log calls every question `question`
         task = replace(task, question_columns=previous.chain.task.question_columns or task.question_columns)
-    risk = Risk.parse(options.risk)
-    return replace(dataset, task=task), replace(risk, labels=tuple(task.labels)) if isinstance(
-        risk, LabelRisk
-    ) else risk
+    return replace(dataset, task=task), Risk.parse(options.risk).under(list(task.labels))
 
 
 def to_refit(previous: Program, task: Task, risk: Risk) -> Chain:
-    """A chain of its own, since a refit changes it. A memory is learnt anew, so it keeps its old labels till then."""
+    """A copy of its chain, for the task as it is now. A memory is learnt anew, and its advice with it."""
     old = previous.chain
     record = program_file.from_state(previous.dump_state(), "The program")
     parts = program_file.own_parts(old)
     record = record if memory_of(old) else record.model_copy(update={"task": task})
     chain = program_file.to_chain(record, parts, program_file.own_signals(old))
     chain.risk, chain.task = risk, task
-    if isinstance(risk, LabelRisk) and "expected_value" not in parts:
+    if risk.is_by_label and "expected_value" not in parts:
         chain.expected_value = ExactExpectedValue()
     return chain
 
 
-def stage_for(chain: Chain, model: str) -> Chain:
-    """The part of a cascade that this model runs, as a chain. An adviser's part is the memory that it advises."""
-    if not isinstance(chain, Cascade):
-        return chain
-    stage = chain.later.get(model, chain)
-    stage = chain if isinstance(stage.answer, Adviser) else stage
-    return Chain(stage.answer, stage.confidence, chain.expected_value, task=chain.task, risk=chain.risk)
+def prompts_for(chain: Chain, model: str) -> Chain | None:
+    """The stage that this model ran by itself, as a chain. A model that is new to the program gets the first such."""
+    own = {
+        name: stage
+        for name, stage in chain.stages.items()
+        if not memory_of(stage) and not getattr(stage.answer, "builds_on_a_guess", False)
+    }
+    stage = own.get(model) or next(iter(own.values()), None)
+    if not stage:
+        return None
+    settings: dict[str, Any] = {"calibrator": stage.calibrator, "takes_blind_gains": stage.takes_blind_gains}
+    return Chain(stage.answer, stage.confidence, chain.expected_value, task=chain.task, risk=chain.risk, **settings)
 
 
 class AsBefore(dspy.Module):
     """It decides by its own labels and table, whatever the new program has learnt."""
 
-    def __init__(self, chain: Chain) -> None:
+    def __init__(self, chain: Chain, model: Model | None = None) -> None:
         super().__init__()
-        self.chain = chain
+        self.chain, self.model = chain, model
 
-    def forward(self, question: str, choices: list[str], risk: Risk) -> Decision:
-        decision: Decision = self.chain(question, None if self.chain.task.labels else choices, risk.plain)
+    def forward(self, question: str, choices: list[str], risk: Risk, guess: Guess | None = None) -> Decision:
+        with self.model.in_use() if self.model else nullcontext():
+            decision: Decision = self.chain(question, None if self.chain.task.labels else choices, risk.plain, guess)
         return decision
+
+    def read_ahead(self, questions: Iterable[object]) -> dict[str, Guess]:
+        return self.chain.read_ahead(questions)
+
+    given = Chain.given
 
 
 def as_before(previous: Program, runners: Sequence[Runner], embedder: Embedder | None) -> AsBefore | None:
     """None where the old program's model or embedder is not at hand."""
-    chain, cards = previous.chain, previous.cards if calls_a_model(previous) else []
-    if len(cards) > len(runners) or not all(map(same_model, cards, (runner.model.card for runner in runners))):
+    chain, cards = previous.chain, previous.cards if previous.calls_a_model else []
+    models = {card.name: one.model for card in cards for one in runners if same_model(card, one.model.card)}
+    if len(models) < len(cards):
         return None
-    if isinstance(chain, Cascade):
-        chain.models = {card.name: runner.model for card, runner in zip(cards, runners, strict=True)}
+    chain.models = models
     if (memory := memory_of(chain)) and not memory.embedder:
         for given in (embedder, None):
             with suppress(InputError):
@@ -123,4 +127,4 @@ def as_before(previous: Program, runners: Sequence[Runner], embedder: Embedder |
                 break
         else:
             return None
-    return AsBefore(chain)
+    return AsBefore(chain, next(iter(models.values()), None))

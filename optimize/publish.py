@@ -1,6 +1,6 @@
 """Write up a finished compile: its report, its files, and its MLflow runs."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import cast
 
@@ -17,14 +17,12 @@ from demur.models.embedder import OWN
 from demur.models.model import NO_MODEL
 from demur.models.prices import price_of, spending
 from demur.optimize.calibration.chain import variant
-from demur.optimize.memory.search import FoundWithMemory
 from demur.optimize.plan import Plan
-from demur.optimize.search.optimizer import Found, Trial
-from demur.optimize.steps import trial_fields
-from demur.programs.cascade import Cascade
+from demur.optimize.search.optimizer import Trial
+from demur.optimize.selection import Selection
 from demur.programs.description import describe
 from demur.programs.program import Program, kind_of_program
-from demur.programs.skills.memory import calls_a_model, memory_of
+from demur.programs.skills.recall import memory_of
 from demur.programs.storage import program_file
 from demur.reports import (
     CapsReport,
@@ -33,29 +31,28 @@ from demur.reports import (
     PlanReport,
     RunFields,
     SearchReport,
+    TrialFigures,
     TrialReport,
     Usage,
 )
 from demur.serving.export import log_program
 
 
-def program_of(plan: Plan, found: Found, offered: Sequence[Runner] = ()) -> Program:
-    rows, model = plan.split, plan.runner.model
-    chain, fitted = found.winner, [*rows.train, *rows.validation, *rows.certify]
-    if memory := memory_of(chain):
-        chain, fitted = variant(chain, answer=variant(memory, recalled={})), [*fitted, *rows.known, *rows.disputed]
-    card = model.card if calls_a_model(chain) else NO_MODEL
+def program_of(plan: Plan, found: Selection) -> Program:
+    rows, chain, offered = plan.split, found.winner, plan.runners
+    fitted = [*rows.train, *rows.validation, *rows.certify, *((*rows.known, *rows.disputed) if found.made else ())]
     models = {runner.model.card.name: runner.model.without_run() for runner in offered or [plan.runner]}
-    if isinstance(chain, Cascade):  # a card shows any setting that its server turned out to reject
+    card = found.runner.model.card if found.calls_a_model else NO_MODEL
+    if chain.handover:  # a card shows any setting that its server turned out to reject
         chain = variant(chain, cards={name: models[name].card for name in chain.cards})
-        card = chain.cards.get(chain.handover.names[0], NO_MODEL)
+        card = chain.cards.get(found.names[0], NO_MODEL)
     digests = set(map(plan.dataset.task.digest, fitted)) | plan.fitted_before
     return kind_of_program(chain)(
         chain, card, digests, lm=models if offered else list(models.values()), offered=list(models) if offered else ()
     )
 
 
-def with_every_model(report: CompileReport, plan: Plan, lead: Plan, cascade: CascadeReport | None) -> CompileReport:
+def with_every_model(report: CompileReport, plan: Plan, lead: Runner, cascade: CascadeReport | None) -> CompileReport:
     """The report of the lead model's run, with what the others spent: those offered, and those of the user's code."""
     runners = plan.runners or [plan.runner]
     usages = [spending(runner.model) for runner in runners]
@@ -74,7 +71,7 @@ def with_every_model(report: CompileReport, plan: Plan, lead: Plan, cascade: Cas
         return report
     notes = [cascade["summary"]]
     if len(runners) > 1 and len(report["methods"].keys() - {"compiled", "uncapped", "memory"}):
-        notes.append(f"The methods beside the compiled program ran on {lead.runner.model.card.name}.")
+        notes.append(f"The methods beside the compiled program ran on {lead.model.card.name}.")
     chosen = next(row for row in cascade["candidates"] if row["models"] == cascade["chosen"])
     if len(chosen["models"]) > 1 and chosen["failures"]:
         failures = ", ".join(f"{name} {count}" for name, count in chosen["failures"].items())
@@ -82,7 +79,7 @@ def with_every_model(report: CompileReport, plan: Plan, lead: Plan, cascade: Cas
     return {**report, "cascade": cascade, "notes": [*notes, *report["notes"]]}
 
 
-def run_fields(announced: PlanReport, found: Found, caps: CapsReport | None) -> RunFields:
+def run_fields(announced: PlanReport, found: Selection, caps: CapsReport | None) -> RunFields:
     """What the report says of the run before its test. The search's warnings are printed too."""
     trials = [_trial_report(trial) for trial in found.trials]
     search: SearchReport = {"chosen": found.chosen + 1, "ran_out_of_calls": found.ran_out, "trials": trials}
@@ -92,9 +89,24 @@ def run_fields(announced: PlanReport, found: Found, caps: CapsReport | None) -> 
     for doubt in doubts:
         say(f"Warning, from the validation split: {doubt}")
     fields = cast(RunFields, {**announced, "search": search, "caps": caps, "warnings": doubts})
-    if isinstance(found, FoundWithMemory):
-        fields["memory"] = found.report
+    if found.memory:
+        fields["memory"] = found.memory
     return fields
+
+
+def trial_fields(trial: Trial) -> TrialFigures:
+    found = trial.assessment
+    return {"score": found.score, "n": len(found.points), "expected": found.expected, "brier": found.brier}
+
+
+def log_trial(tracker: Tracker, plan: Plan, trial: Trial) -> None:
+    """Only a trial that saw every validation row has a score, since MLflow sets one metric's values side by side."""
+    settings = {name.replace("_demos", "_demo_set"): value for name, value in trial.settings.items()}
+    params = {**plan.job_params, **settings, **trial.program, "study": plan.study_name, "pruned": trial.pruned}
+    metrics: dict[str, object] = {f"log_loss_on_first_{rows}": loss for rows, loss in trial.log_losses.items()}
+    if len(trial.assessment.points) == len(plan.split.validation):
+        metrics["validation"] = trial_fields(trial)
+    tracker.child(f"trial {trial.number + 1}", "trial", params, metrics)
 
 
 def _trial_report(trial: Trial) -> TrialReport:
@@ -116,7 +128,6 @@ def publish(
     for name, fields in report["methods"].items():
         params = {**plan.job_params, "method": name, **describe(methods[name])}
         tracker.child(name, "method", params, {**fields, "compiled_minus_this": gains.get(name)})
-    tracker.mark_chosen(f"trial {report['search']['chosen']}")
     for row in report["cascade"]["candidates"] if "cascade" in report else ():
         name = named(row["models"])
         is_chosen = row["models"] == report["cascade"]["chosen"]

@@ -9,7 +9,6 @@ from demur.models.connect import connect, no_model, reconnect
 from demur.models.model import Model
 from demur.models.several import addresses_by_name, as_list, connect_each, name_of
 from demur.options import CompileOptions
-from demur.programs.cascade import Cascade
 from demur.programs.program import Program
 from demur.programs.skills.module import main_lm, module_of
 
@@ -30,14 +29,15 @@ def reach_models(options: CompileOptions, previous: Program | None, module: dspy
     if options.memory_only:
         return [no_model()]
     named = as_list(options.model)
-    if previous and isinstance(previous.chain, Cascade):
-        previous.models.api_base, previous.models.timeout, previous.lm = options.api_base, options.timeout, named
-        return [previous.models[card.name] for card in previous.cards]
+    if previous and len(previous.cards) > 1:  # naming a model then only adds it, or says how to reach it
+        own = {name_of(model) for model in named}
+        named = [*named, *(card.name for card in previous.cards if card.name not in own)]
     if module is not None and not named and not options.api_base:
         skill = module_of(previous) or (options.parts or {})["answer"]
         named = as_list(main_lm(module, skill.output))
     if len(named) > 1:
-        models = connect_each(named, options.api_base, **options.generation)
+        cards = previous.cards if previous else []
+        models = connect_each(named, options.api_base, cards, **options.generation)
     else:
         [given] = named = named or [None]
         name = previous.card.name if previous and given is None else name_of(given)

@@ -17,8 +17,8 @@ from demur.optimize.search.optimizer import Found, Trial
 from demur.programs.calibrator import CurveCalibrator
 from demur.programs.chain import Chain
 from demur.programs.program import Program
-from demur.programs.skills.confidence import needs_logprobs
-from demur.programs.skills.memory import memory_of
+from demur.programs.skills.confidence import CombinedConfidence, needs_logprobs
+from demur.programs.skills.recall import memory_of
 from demur.question import Question
 
 BANDS = 8  # of confidence
@@ -31,10 +31,14 @@ def refit(
     if needs_logprobs(chain.confidence) and not has_logprobs:
         raise InputError("This program relies on token probabilities, which this model lacks. Compile without --from.")
     if not has_logprobs and hasattr(chain.answer, "step"):
-        chain.answer.step.config = {}
-    assessment, fitted = assess(chain, validation, runner)
+        chain = variant(chain, answer=variant(chain.answer, step=variant(chain.answer.step, config={})))
+    bare = chain
+    if isinstance(chain.confidence, CombinedConfidence):  # an old program's weights are here, and not in its calibrator
+        bare = variant(chain, confidence=CombinedConfidence(chain.confidence.signals))
+    assessment, fitted = assess(bare, validation, runner)
     if 2 * len(set(validation)) < earlier_labels and isinstance(chain.calibrator, CurveCalibrator):
-        raw, right = evidence(chain, results := raw_results(chain, validation, runner))
+        results = raw_results(chain, validation, runner)
+        raw, right = evidence(chain, results)
         if len(raw):
             curve = updated(chain.calibrator, raw, right, independent(results) / len(results))
             fitted = variant(chain, calibrator=curve, caps=None)

@@ -1,40 +1,60 @@
-"""Apply a calibrator: a few numbers, fitted in `demur.optimize`, that turn a raw confidence into a probability."""
+"""Apply a calibrator: a few numbers, fitted in `demur.optimize`, that turn a stage's scores into probabilities."""
 
-import math
-from bisect import bisect_right
 from dataclasses import dataclass, replace
 from itertools import pairwise
+from typing import Any
 
-from demur.programs.decision import Belief
+import numpy as np
+
+from demur.programs.decision import Belief, Guess
+from demur.programs.scores import Beliefs, Candidates, Reading, Scores
 
 CLIP = 1e-9
 ENDS = (-746.0, 38.0)  # log-odds for 0 and 1: just past those of the floats next to them
 
 
-def logit(confidence: float) -> float:
-    clipped = min(max(confidence, CLIP), 1 - CLIP)
-    return math.log(clipped / (1 - clipped))
+def logit(confidence: Any, clip: float = CLIP) -> Any:
+    """The log-odds of a number or an array. With a `clip` of 0, it tells apart any two, however near to 0 or 1."""
+    clipped = np.clip(confidence, clip, 1 - clip)
+    with np.errstate(divide="ignore"):
+        return np.clip(np.log(clipped) - np.log1p(-clipped), *ENDS)
 
 
-def exact_logit(confidence: float) -> float:
-    """Tells apart any two confidences, however near to 0 or 1."""
-    return math.log(confidence) - math.log1p(-confidence) if 0 < confidence < 1 else ENDS[confidence >= 1]
-
-
-def sigmoid(log_odds: float) -> float:
-    return 0.5 + 0.5 * math.tanh(log_odds / 2)  # this form cannot overflow
+def sigmoid(log_odds: Any) -> Any:
+    return 0.5 + 0.5 * np.tanh(log_odds / 2)  # this form cannot overflow
 
 
 class Calibrator:
+    """A rising map from a raw confidence to the probability of being right. A subclass defines `probability`."""
+
     def probability(self, confidence: float) -> float:
         raise NotImplementedError
 
-    def __call__(self, belief: Belief) -> Belief:
+    def apply(self, confidences: np.ndarray) -> np.ndarray:
+        """`probability` for many. NaN stays NaN."""
+        return np.array([raw if np.isnan(raw) else self.probability(raw) for raw in confidences.tolist()])
+
+    def read(self, scores: Scores) -> Beliefs:
         """The rivals share what probability is left, in their raw proportions."""
-        probability = self.probability(belief.probability)
-        doubt = max(1 - belief.probability, sum(belief.rivals.values()), CLIP)
-        rivals = {rival: (1 - probability) * raw / doubt for rival, raw in belief.rivals.items()}
-        return replace(belief, probability=probability, rivals=rivals)
+        probability = self.apply(scores.confidence)
+        rivals = scores.shares * ~scores.is_guess * scores.is_share[:, None]
+        doubt = np.maximum(np.maximum(1 - scores.confidence, rivals.sum(axis=1)), CLIP)
+        rivals *= np.nan_to_num((1 - probability) / doubt)[:, None]
+        zeros = np.zeros(len(scores), int)
+        return Beliefs(scores.guess, probability, scores.confidence, rivals, scores.options, zeros.astype(bool), zeros)
+
+    def __call__(self, belief: Belief) -> Belief:
+        candidates = Candidates(["", *belief.rivals])
+        scores = Scores.of([Reading(Guess(""), replace(belief, signals={}))], [candidates])
+        calibrated = self.read(scores).belief(0, candidates)
+        return replace(belief, probability=calibrated.probability, rivals=calibrated.rivals)
+
+
+class Uncalibrated(Calibrator):
+    """Takes a confidence at its word, as the hand-written methods do."""
+
+    def probability(self, confidence: float) -> float:
+        return confidence
 
 
 @dataclass(frozen=True)
@@ -43,7 +63,7 @@ class LogisticCalibrator(Calibrator):
     intercept: float
 
     def probability(self, confidence: float) -> float:
-        return sigmoid(self.slope * logit(confidence) + self.intercept)
+        return float(sigmoid(self.slope * logit(confidence) + self.intercept))
 
 
 @dataclass(frozen=True)
@@ -61,13 +81,17 @@ class CurveCalibrator(Calibrator):
             raise ValueError("a curve's confidences must rise")
 
     def probability(self, confidence: float) -> float:
-        above = bisect_right(self.confidences, confidence)
-        if above == 0:  # lower than any that was labelled, so nothing vouches for it
-            return self.probabilities[0] * confidence / self.confidences[0] if confidence > 0 else 0.0
-        if above == len(self.confidences):
-            return self.probabilities[-1]
-        left, right, at = map(
-            exact_logit if self.exact else logit, (*self.confidences[above - 1 : above + 1], confidence)
-        )
-        low, high = map(logit, self.probabilities[above - 1 : above + 1])
-        return sigmoid(low + (high - low) * (at - left) / (right - left or 1))
+        return float(self.apply(np.array([confidence], dtype=float))[0])
+
+    def apply(self, confidences: np.ndarray) -> np.ndarray:
+        knots, clip = np.array(self.confidences), 0 if self.exact else CLIP
+        above = np.searchsorted(knots, confidences, "right")
+        left, right = np.maximum(above - 1, 0), np.minimum(above, len(knots) - 1)
+        places, heights = logit(knots, clip), logit(np.array(self.probabilities))
+        width = places[right] - places[left]
+        along = (logit(confidences, clip) - places[left]) / np.where(width > 0, width, 1)
+        found: np.ndarray = sigmoid(heights[left] + (heights[right] - heights[left]) * along)
+        found[confidences >= knots[-1]] = self.probabilities[-1]
+        below = above == 0  # lower than any that was labelled, so nothing vouches for it
+        found[below] = self.probabilities[0] * np.maximum(confidences[below], 0) / (knots[0] or 1)
+        return found

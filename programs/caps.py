@@ -4,6 +4,7 @@ import hashlib
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 from demur.programs.calibrator import Calibrator
 from demur.programs.decision import Belief, Decision, Guess
@@ -45,6 +46,10 @@ class Caps:
             return best.threshold if risk.favours_answering(best.accuracy) else math.inf
         return best.threshold if self.keeping_both else min(one.threshold for one in self.certified)
 
+    def answers(self, raw: Any, pays: Any, risk: Risk) -> Any:
+        """For one raw confidence or an array of them, given whether answering `pays` without the caps."""
+        return pays | (raw >= (self.answer_from or 0.0)) if self.max_error is None else raw >= self.cut(risk)
+
     def decide(
         self,
         raw: float,
@@ -59,7 +64,8 @@ class Caps:
         if self.max_error is None:
             cut = self.answer_from or 0.0
             decision = uncapped()
-            if decision.action == "refuse" and (raw > cut or (raw == cut and not self._refuses_tie(key))):
+            is_spared = raw == cut and self._refuses_tie(key)
+            if decision.action == "refuse" and self.answers(raw, False, risk) and not is_spared:
                 reason = f"Answered to keep refusals under {as_percent(self.max_refusals)}, though it may not pay."
                 decision = Decision.of(True, reason, risk, guess, belief)
             decision.threshold = min(risk.threshold, calibrator.probability(cut) if calibrator else cut)
@@ -73,7 +79,7 @@ class Caps:
             reason = f"No threshold that is certified to keep {cap} pays at these payoffs."
         else:
             reason = f"The labels could not certify any threshold to keep {cap}, so everything is refused."
-        decision = Decision.of(raw >= cut, reason, risk, guess, belief)
+        decision = Decision.of(self.answers(raw, False, risk), reason, risk, guess, belief)
         decision.threshold = 1.0 if cut > 1 else calibrator.probability(cut) if calibrator else cut
         return decision
 

@@ -1,28 +1,54 @@
-"""question ─▶ Answer ─▶ Confidence ─▶ Expected value ─▶ answer or refuse"""
+"""question ─▶ Answer ─▶ Confidence ─▶ Expected value ─▶ an answer, the next stage, or a person"""
 
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
+from types import MappingProxyType
+from typing import Any, Protocol
 
 import dspy
 
 from demur.errors import InputError
-from demur.payoffs import LabelRisk
+from demur.models.model import Model, ModelCard
 from demur.programs.calibrator import Calibrator
 from demur.programs.caps import Caps
+from demur.programs.decider import NOT_WORTH_A_CALL, Decider
 from demur.programs.decision import Belief, Decision, Guess
+from demur.programs.handover import Handover
 from demur.programs.method import Method
-from demur.programs.runners_up import RunnersUp
+from demur.programs.scores import NONE, Beliefs, Candidates, Reading, Scores
 from demur.question import Task
 from demur.risk import Risk, RiskLike
 
-EVERY_ANSWER_PAYS = Risk(1, 0)
+
+class Models(Protocol):
+    def __getitem__(self, name: str, /) -> Model: ...
 
 
 class Chain(Method):
-    """The three skills in a row. Any of them can be the user's own module. Caps overrule the last."""
+    """The three skills in a row. Any of them can be the user's own module. Caps overrule the last.
+
+    The first two make a stage, which gives raw scores. A `Cascade` is a chain with further stages.
+
+    Args:
+        answer: From `question` and `choices` to a `Guess`.
+        confidence: From those and the `guess` to a `Belief`.
+        expected_value: From those, the calibrated `belief` and the `risk` to a `Decision`.
+        calibrator: Without one, the confidence is taken at its word.
+        takes_blind_gains: Whether to answer, with no third step, where even a blind guess beats refusing.
+
+    Example:
+        >>> chain = Chain(Answer(logprobs=True), TokenProbability(), ExactExpectedValue(), risk="1,-8")
+        >>> chain("Which planet is largest?", ["Mars", "Jupiter"]).action
+        'answer'
+    """
 
     caps: Caps | None = None
-    runners_up: RunnersUp | None = None
+    handover: Handover | None = None
+    later: Mapping[str, "Chain"] = {}  # the further stages, by name
+    cards: Mapping[str, ModelCard] = {}  # of the stages that do not call the model in use
+    models: Models = MappingProxyType({})
 
     def __init__(
         self,
@@ -44,65 +70,105 @@ class Chain(Method):
         self.caps = caps
         self.takes_blind_gains = takes_blind_gains
 
-    def decide(self, question: str, choices: list[str], risk: Risk) -> Decision:
-        guess = None
+    @property
+    def stages(self) -> dict[str | None, "Chain"]:
+        """By name. The only stage has none."""
+        return dict(zip(self.handover.names if self.handover else [None], (self, *self.later.values()), strict=True))
+
+    @property
+    def decider(self) -> Decider:
+        return Decider(self.calibrator, self.handover, self.caps)
+
+    def read_ahead(self, questions: Iterable[object]) -> dict[str, Guess]:
+        """The first stage's guesses by their text, if it is quicker on many questions at once. Else nothing."""
+        texts = dict.fromkeys(text.strip() for text in questions if isinstance(text, str))
+        guesses: dict[str, Guess] = getattr(self.answer, "guess_each", lambda _: {})(list(texts))
+        return guesses
+
+    def given(self, guesses: Mapping[str, Guess]) -> Callable[..., Decision]:
+        """This chain, with the first stage's guess at those questions already made."""
+        return lambda question, **request: self(question, **request, guess=guesses.get(str(question).strip()))
+
+    def read(
+        self, question: str, choices: list[str], guess: Guess | None = None, earlier: Guess | None = None
+    ) -> tuple[Reading, dspy.DSPyError | None]:
+        """This chain's own stage. `guess` is its guess, if that is made already; `earlier` is the first stage's."""
         try:
-            guess = self.answer(question=question, choices=choices)
+            guess = guess or self._guess(question, choices, earlier)
             _check("answer", guess, "token_probabilities", "Guess")
             belief = self.confidence(question=question, choices=choices, guess=guess)
             _check("confidence", belief, "probability", "Belief")
         except dspy.DSPyError as error:
-            return Decision.failure(error, risk, guess)
-        raw = belief.probability
-        if self.calibrator:
-            belief = self.calibrator(belief)
-        return self.conclude(question, choices, guess, belief, raw, risk, self.runners_up)
+            return Reading(guess, None), error
+        return Reading(guess, belief), None
+
+    def decide(self, question: str, choices: list[str], risk: Risk, guess: Guess | None = None) -> Decision:
+        stages, candidates = list(self.stages.items()), Candidates(choices)
+        readings: list[Reading] = []
+        errors: dict[str | None, dspy.DSPyError] = {}
+
+        def score(number: int) -> Scores:
+            name, stage = stages[number]
+            made, earlier = (None, readings[0].guess) if number else (guess, None)
+            with self.models[name].in_use() if name and name in self.cards else nullcontext():
+                reading, error = stage.read(question, choices, made, earlier)
+            readings.append(reading)
+            errors.update({name: error} if error else {})
+            return Scores.of([reading], [candidates])
+
+        beliefs = self.decider.run(score, risk).beliefs
+        if not readings:
+            return Decision.of(False, NOT_WORTH_A_CALL, risk)
+        credited, last = len(readings) - 1, stages[len(readings) - 1][0]
+        if beliefs.guess[0] == NONE:
+            decision = Decision.failure(errors[last], risk, readings[-1].guess)
+        else:
+            decision = self.conclude(question, choices, readings[beliefs.stage[0]], beliefs, candidates, risk)
+            decision.nearest = decision.get("nearest") or list(getattr(readings[0].guess, "nearest", ()))
+        if decision.action == "answer":  # to the last stage that made this guess
+            numbers = [made and belief and candidates.number(made.answer) for made, belief in readings]
+            credited = max((at for at, one in enumerate(numbers) if one == beliefs.guess[0]), default=credited)
+        elif last in errors:  # it might have been answered, so this is no prudent refusal
+            failure = Decision.failure(errors[last], risk)
+            decision.reason, decision.error = failure.reason, failure.error
+        decision.model = getattr(readings[credited].guess, "source", None) or stages[credited][0]
+        if self.later:
+            decision.failures = {name: error.message for name, error in errors.items()}
+        return decision
 
     def conclude(
-        self,
-        question: str,
-        choices: list[str],
-        guess: Guess,
-        belief: Belief,
-        raw: float,
-        risk: Risk,
-        runners_up: RunnersUp | None,
+        self, question: str, choices: list[str], reading: Reading, beliefs: Beliefs, candidates: Candidates, risk: Risk
     ) -> Decision:
-        """From a calibrated belief to the decision."""
-        if runners_up:
-            belief = replace(belief, rivals=runners_up(guess, choices, belief.probability))
+        """From one row of calibrated beliefs, and the reading that they rest on most, to the decision."""
+        guess, own = reading
+        assert guess and own
+        if candidates.number(guess.answer) != beliefs.guess[0]:  # the calibrator has taken out a bias
+            guess = replace(guess, answer=candidates.names[beliefs.guess[0]])
+        belief, raw = replace(beliefs.belief(0, candidates), signals=own.signals), float(beliefs.raw[0])
+        weigh, key = partial(self.weigh, question, choices, guess, belief), "\n".join([question, *sorted(choices)])
         try:
-            decision = self._within_caps(question, choices, guess, belief, raw, risk)
+            decision = self.decider.conclude(guess, belief, raw, weigh, risk, self.risk or risk, key)
         except dspy.DSPyError as error:
             return Decision.failure(error, risk, guess, belief)
-        if runners_up and belief.rivals:
+        if beliefs.is_complete[0]:
             decision.probabilities = belief.of_each(guess, choices)
         decision.raw_confidence = raw
         return decision
 
     def weigh(self, question: str, choices: list[str], guess: Guess, belief: Belief, risk: Risk) -> Decision:
-        if self.takes_blind_gains and not isinstance(risk, LabelRisk) and risk.blind_guess_gains(len(choices)):
+        if self.takes_blind_gains and not risk.is_by_label and risk.blind_guess_gains(len(choices)):
             return Decision.of(True, "At these payoffs even a blind guess beats refusing.", risk, guess, belief)
         decision: Decision = self.expected_value(
             question=question, choices=choices, guess=guess, belief=belief, risk=risk
         )
         return decision
 
-    def _within_caps(
-        self, question: str, choices: list[str], guess: Guess, belief: Belief, raw: float, risk: Risk
-    ) -> Decision:
-        weigh = partial(self.weigh, question, choices, guess, belief)
-        if not self.caps:
-            return weigh(risk)
-        if self.caps.max_error is not None and isinstance(self.risk, LabelRisk):
-            # The cap was certified for the actions that the program's own table picks, so a request cannot change them.
-            if (chosen := weigh(self.risk)).action == "refuse":
-                return chosen
-            rivals = {rival["answer"]: rival["probability"] for rival in chosen.runners_up}
-            guess, belief = replace(guess, answer=str(chosen.answer)), Belief(chosen.confidence or 0.0, rivals)
-            risk = EVERY_ANSWER_PAYS if risk == self.risk else risk
-        key = "\n".join([question, *sorted(choices)])
-        return self.caps.decide(raw, self.calibrator, risk, guess, belief, partial(weigh, risk), key)
+    def _guess(self, question: str, choices: list[str], earlier: Guess | None) -> Any:
+        if not getattr(self.answer, "builds_on_a_guess", False):
+            return self.answer(question=question, choices=choices)
+        if not earlier:
+            raise dspy.DSPyError("The first stage failed, so there is no shortlist to advise on.")
+        return self.answer(question=question, guess=earlier)
 
 
 def _check(skill: str, given: object, field: str, kind: str) -> None:

@@ -26,6 +26,7 @@ class Guess:
     source: str | None = None  # who made it, where that is not the program's one model
     prediction: dspy.Prediction | None = None  # all that the user's own module gave
     stated_confidence: float | None = None  # where the same reply gave one
+    signals: Mapping[str, float] = field(default_factory=dict)  # that came with it, as a memory's do
 
     def as_reply(self) -> str:
         """For a signal that reads text: the reasoning, if any, and then the answer."""

@@ -1,23 +1,24 @@
-"""When to hand a question up: the numbers of a cascade, fitted in `demur.optimize`, that serve any payoffs."""
+"""Several stages as one: how their beliefs are pooled, and what asking the next may bring. `demur.optimize` fits it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import lru_cache
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
-from demur.programs.calibrator import CurveCalibrator
-from demur.risk import Risk
+from demur.programs.calibrator import Calibrator, logit, sigmoid
+from demur.programs.scores import NONE, Beliefs, widened
+from demur.risk import Risk, Stakes
 
 MEMORY = "memory"  # the name of a memory's stage
-GRID = np.linspace(-9, 9, 181)  # the log-odds at which worths are worked out
+GRID = np.linspace(-9, 9, 181)  # the log-odds at which the gain of asking is worked out
 SUREST = 1e-4  # how near to 0 or 1 a stage's own probability is taken to come
+OWN_TERMS, OTHER_TERMS = 2, 4  # of a pool: for the guess's own stage, and for each other
 
 
 @dataclass(frozen=True)
 class Stage:
-    """`pools` has a row of weights for each guess so far, which correct its log-odds by the other readings.
+    """`pools` has a row of weights for each guess so far, which correct its log-odds by what the other stages believe.
 
     `outlook` says what asking this stage may bring: for each of `knots`, the log-odds of the best guess before it,
     some equally likely changes to them.
@@ -25,35 +26,32 @@ class Stage:
 
     name: str
     cost: float  # of asking it, in the units of the payoffs
-    curve: CurveCalibrator | None  # None where its confidence is calibrated already
+    calibrator: Calibrator
     centre: float  # its usual log-odds
     pools: tuple[tuple[float, ...], ...]
-    knots: tuple[float, ...]
-    outlook: tuple[tuple[float, ...], ...]
+    knots: tuple[float, ...] = (0.0,)
+    outlook: tuple[tuple[float, ...], ...] = ((0.0,),)
 
-
-class Ends(NamedTuple):
-    """Where each of some questions stopped."""
-
-    asked: np.ndarray  # how many stages
-    whose: np.ndarray  # the stage with the best guess
-    probability: np.ndarray  # of that guess; NaN where there is none
-    failed: np.ndarray  # whether the last stage that was asked gave no reading
+    @cached_property
+    def outcomes(self) -> np.ndarray:
+        """The log-odds of the best guess after asking, for each point of the grid."""
+        changes = np.column_stack([np.interp(GRID, self.knots, column) for column in np.transpose(self.outlook)])
+        outcomes: np.ndarray = GRID[:, None] + changes
+        return outcomes
 
 
 @dataclass(frozen=True)
 class Handover:
-    """Arrays have a row for each question and a column for each stage, with NaN where a stage failed.
-
-    Caps hold for one way of handing up, so under them it goes by the `fixed` payoffs and not by a request's.
-    """
+    """Caps hold for one way of handing on, so under them it goes by the `fixed` payoffs and not by a request's."""
 
     stages: tuple[Stage, ...]
     fixed: Risk | None = None
 
+    least_gain = 0.002  # of what is at stake: even a call that is said to be free takes time
+
     def __post_init__(self) -> None:
-        for count, stage in enumerate(self.stages, 1):
-            if [len(pool) for pool in stage.pools] != [3 * count - 1] * count:
+        for earlier, stage in enumerate(self.stages):
+            if [len(pool) for pool in stage.pools] != [OWN_TERMS + OTHER_TERMS * earlier] * (earlier + 1):
                 raise ValueError("a stage needs weights for each guess so far")
             if len(stage.knots) != len(stage.outlook) or len({len(row) for row in stage.outlook if row}) != 1:
                 raise ValueError("a stage needs an outlook for each knot")
@@ -64,88 +62,97 @@ class Handover:
     def names(self) -> list[str]:
         return [stage.name for stage in self.stages]
 
-    def read(self, confidences: Sequence[float | None], guesses: Sequence[object] | None = None) -> np.ndarray:
-        """For one question: the probability of each guess so far. A stage that failed has None."""
-        own = [
-            np.nan if raw is None else stage.curve.probability(raw) if stage.curve else raw
-            for stage, raw in zip(self.stages, confidences, strict=False)
-        ]
-        named = None if guesses is None else np.array([guesses], dtype=object)
-        chances: np.ndarray = self.chances(log_odds(np.array([own], dtype=float)), named)[0]
+    def chances(self, own: Sequence[Beliefs]) -> np.ndarray:
+        """[row, stage]: the probability of each stage's guess, given what all of these believe. NaN where it failed."""
+        odds, stages = log_odds(np.column_stack([one.probability for one in own])), self.stages[: len(own)]
+        centres = [stage.centre for stage in stages]
+        shifts = np.column_stack([terms(own, centres, at) @ pool for at, pool in enumerate(stages[-1].pools)])
+        is_alone = np.isfinite(odds).sum(axis=1, keepdims=True) == 1  # the weights were fitted for company
+        chances: np.ndarray = sigmoid(odds + np.where(is_alone, 0, shifts))
         return chances
 
-    def asks_next(self, chances: np.ndarray, risk: Risk) -> bool:
-        """For one question, given what `read` made of the stages so far."""
-        return bool(self._goes_on(chances[None], risk)[0])
+    def pool(self, own: Sequence[Beliefs]) -> Beliefs:
+        """The likeliest of the stages' guesses is the guess."""
+        chances, rows = self.chances(own), np.arange(len(own[0]))
+        stage = np.nan_to_num(chances, nan=-1).argmax(axis=1)
+        guess, probability = np.column_stack([one.guess for one in own])[rows, stage], chances[rows, stage]
+        options = np.max([one.options for one in own], axis=0)
+        pooled = Beliefs(guess, probability, probability, np.zeros((len(rows), 0)), options, rows < 0, stage)
+        return self._with_rivals(pooled, own, np.nan_to_num(chances))
 
-    def chances(self, odds: np.ndarray, guesses: np.ndarray | None) -> np.ndarray:
-        """The probability of each stage's guess, given all of these stages' own log-odds."""
-        if not (asked := odds.shape[1]):
-            return odds
-        centred, pools = odds - [stage.centre for stage in self.stages[:asked]], self.stages[asked - 1].pools
-        shifts = np.column_stack([terms(centred, guesses, at) @ pool for at, pool in enumerate(pools)])
-        is_alone = np.isfinite(odds).sum(axis=1, keepdims=True) == 1  # the weights were fitted for company
-        return sigmoids(odds + np.where(is_alone, 0, shifts))
+    def _with_rivals(self, pooled: Beliefs, own: Sequence[Beliefs], chances: np.ndarray) -> Beliefs:
+        """The other guesses come first. The candidates that no stage guessed share the rest as the stages would."""
+        guessed, width = guessed_rivals(pooled, own, chances), widest(own)
+        doubt, top = np.nan_to_num(1 - pooled.probability)[:, None], np.nan_to_num(pooled.probability)[:, None]
+        # Without options, a log may not say which guesses are the same, and several of them may be right.
+        crowding = np.maximum(guessed.sum(axis=1, keepdims=True) / np.maximum(doubt, 1e-12), 1)
+        guessed /= np.where(pooled.options[:, None] > 0, crowding, 1)
+        is_open = (guessed == 0) & (np.arange(width) != pooled.guess[:, None])
+        backed = sum(widened(one.rivals, width) * one.is_complete[:, None] for one in own) * is_open
+        spread = sum(one.distribution(width) * one.is_complete[:, None] for one in own) * is_open
+        rest = np.maximum(doubt - guessed.sum(axis=1, keepdims=True), 0)
+        rivals = guessed + rest * backed / np.maximum(spread.sum(axis=1, keepdims=True), 1e-300)
+        is_complete = np.any([one.is_complete for one in own], axis=0)
+        return replace(pooled, rivals=np.minimum(rivals, top * (1 - 1e-6)), is_complete=is_complete)
 
-    def run(self, odds: np.ndarray, guesses: np.ndarray | None, risk: Risk) -> Ends:
-        """Where questions would have stopped, had their readings been asked for one by one."""
-        rows = len(odds)
-        ends = Ends(np.zeros(rows, int), np.zeros(rows, int), np.full(rows, np.nan), np.zeros(rows, bool))
-        going = self._goes_on(odds[:, :0], risk)
-        for asked in range(1, len(self.stages) + 1):
-            chances = self.chances(odds[:, :asked], None if guesses is None else guesses[:, :asked])
-            for column, values in zip(ends, (asked, *best_of(chances), np.isnan(chances[:, -1])), strict=True):
-                column[going] = np.broadcast_to(np.asarray(values), rows)[going]
-            going = going & self._goes_on(chances, risk)
-        return ends
-
-    def _goes_on(self, chances: np.ndarray, risk: Risk) -> np.ndarray:
-        (rows, asked), stakes = chances.shape, self.fixed or risk.plain
-        if asked == len(self.stages):
-            return np.zeros(rows, dtype=bool)
-        gains = _gains(self, stakes)[asked]
-        if not asked:  # a free guess is always worth having, and caps need one
-            return np.full(rows, bool(self.fixed) or not self.stages[0].cost or np.interp(0, GRID, gains) > 0)
-        pays: np.ndarray = np.interp(log_odds(best_of(chances)[1]), GRID, gains) > 1e-9
-        pays |= np.isnan(chances[:, -1])
+    def is_worth_asking(self, stage: int, beliefs: Beliefs, stakes: Stakes) -> np.ndarray:
+        """Whether asking that stage earns more on average than stopping at these beliefs."""
+        payoffs = np.column_stack(np.broadcast_arrays(stakes.correct, stakes.wrong, stakes.otherwise, beliefs.raw)[:3])
+        odds = log_odds(beliefs.raw) if stage else np.zeros(len(beliefs))
+        is_plain = not np.ndim(stakes.correct)
+        kinds, kind = (
+            (payoffs[:1], np.zeros(len(odds))) if is_plain else np.unique(payoffs, axis=0, return_inverse=True)
+        )
+        pays = np.zeros(len(odds), bool)
+        for number, its_payoffs in enumerate(kinds.tolist()):
+            rows = kind == number
+            pays[rows] = np.interp(odds[rows], GRID, self._gain(stage, *its_payoffs)) > 1e-9
         return pays
 
-
-@lru_cache(maxsize=64)
-def _gains(handover: Handover, risk: Risk) -> list[np.ndarray]:
-    """Backward induction. For each stage, what asking it earns beyond stopping, by the log-odds of the best guess."""
-    stopping = np.maximum(risk.wrong + (risk.correct - risk.wrong) * sigmoids(GRID), risk.refuse)
-    worth, gains = stopping, list[np.ndarray]()
-    for at, stage in reversed(list(enumerate(handover.stages))):
-        changes = np.column_stack([np.interp(GRID, stage.knots, column) for column in np.transpose(stage.outlook)])
-        asking = np.interp(GRID[:, None] + changes, GRID, worth).mean(axis=1) - stage.cost
-        gains.insert(0, asking - (stopping if at else risk.refuse))
-        worth = np.maximum(asking, stopping)
-    return gains
+    def _gain(self, stage: int, correct: float, wrong: float, otherwise: float) -> np.ndarray:
+        """By backward induction, at each point of the grid."""
+        stopping = np.maximum(wrong + (correct - wrong) * sigmoid(GRID), otherwise)
+        asking = value = stopping
+        for later in reversed(self.stages[stage:]):
+            cost = max(later.cost, self.least_gain * (correct - wrong))
+            asking = np.interp(later.outcomes, GRID, value).mean(axis=1) - cost
+            value = np.maximum(asking, stopping)
+        gain: np.ndarray = asking - (stopping if stage else otherwise)
+        return gain
 
 
-def terms(centred: np.ndarray, guesses: np.ndarray | None, whose: int) -> np.ndarray:
-    """What is weighed for one stage's guess: its own reading, and each other's reading, agreement, and both at once."""
-    known, odds = np.isfinite(centred), np.nan_to_num(centred)
-    columns = [np.ones(len(odds)), odds[:, whose]]
-    for other in (at for at in range(odds.shape[1]) if at != whose):
-        agrees = known[:, other] * (0 if guesses is None else np.where(guesses[:, other] == guesses[:, whose], 1, -1))
-        columns += [odds[:, other], agrees, agrees * odds[:, other]]
+def terms(own: Sequence[Beliefs], centres: Sequence[float], whose: int) -> np.ndarray:
+    """What is weighed for one stage's guess.
+
+    Its own log-odds; and for each other stage, that one's log-odds, whether it agrees, both at once, and where it does
+    not agree, how much of its doubt falls on this guess.
+    """
+    odds = [np.nan_to_num(log_odds(one.probability) - centre) for one, centre in zip(own, centres, strict=True)]
+    guess, rows = own[whose].guess, np.arange(len(own[whose]))
+    columns = [np.ones(len(rows)), odds[whose]]
+    for at, other in enumerate(own):
+        if at == whose:
+            continue
+        agrees = (other.guess != NONE) * np.where(other.guess == guess, 1, -1)
+        share = widened(other.rivals, widest(own))[rows, guess] / np.maximum(1 - other.probability, SUREST)
+        support = np.where(other.is_complete & (agrees < 0), np.log(2 * np.clip(share, 1e-3, 1)), 0)
+        columns += [odds[at], agrees, agrees * odds[at], support]
     return np.column_stack(columns)
 
 
-def best_of(chances: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The stage of the likeliest guess, and its probability."""
-    whose = np.nan_to_num(chances, nan=-1).argmax(axis=1)
-    return whose, chances[np.arange(len(chances)), whose]
+def guessed_rivals(pooled: Beliefs, own: Sequence[Beliefs], chances: np.ndarray) -> np.ndarray:
+    """[row, candidate]: the pooled probability of each guess that lost."""
+    numbers = np.arange(widest(own))
+    each = [(numbers == one.guess[:, None]) * chances[:, [at]] for at, one in enumerate(own)]
+    rivals: np.ndarray = np.max(each, axis=0) * (numbers != pooled.guess[:, None])
+    return rivals
+
+
+def widest(own: Sequence[Beliefs]) -> int:
+    """How many candidates there are."""
+    return int(max(max(one.rivals.shape[1], one.options.max(initial=0), one.guess.max(initial=0) + 1) for one in own))
 
 
 def log_odds(probabilities: np.ndarray) -> np.ndarray:
-    clipped = np.clip(probabilities, SUREST, 1 - SUREST)
-    odds: np.ndarray = np.log(clipped / (1 - clipped))
+    odds: np.ndarray = logit(probabilities, SUREST)
     return odds
-
-
-def sigmoids(odds: np.ndarray) -> np.ndarray:
-    probabilities: np.ndarray = 0.5 + 0.5 * np.tanh(odds / 2)
-    return probabilities

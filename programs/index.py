@@ -3,12 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 
-from demur.programs.calibrator import Calibrator
-from demur.programs.skills.confidence import Combiner
+from demur.programs.scores import ByRow, joined
 
 SPREAD = 1.5  # of the kernel exp(SPREAD × (cosine − 1))
 SHARPNESS = 12  # of the softmax over the labels' scores
@@ -16,17 +14,21 @@ NEAREST = 4
 BLOCK = 512  # texts at a time
 
 
-class Readings(NamedTuple):
-    """A row for each text."""
+@dataclass(frozen=True)
+class Matches(ByRow):
+    """How some texts match the labelled rows."""
 
     scores: np.ndarray  # by label
     closest: np.ndarray  # by label: the cosine of its nearest row
     nearest: np.ndarray  # the places of the nearest rows
     cosines: np.ndarray  # and theirs
 
-    @classmethod
-    def joined(cls, blocks: Sequence["Readings"]) -> "Readings":
-        return cls(*map(np.concatenate, zip(*blocks, strict=True)))
+    @property
+    def shares(self) -> np.ndarray:
+        """By label: a raw probability."""
+        weights = np.exp(SHARPNESS * (self.scores - self.scores.max(axis=1, keepdims=True)).astype(float))
+        shares: np.ndarray = weights / weights.sum(axis=1, keepdims=True)
+        return shares
 
     @property
     def signals(self) -> list[dict[str, float]]:
@@ -58,14 +60,15 @@ class Index:
     def starts(self) -> np.ndarray:
         return np.flatnonzero(np.diff(self.answers, prepend=-1))
 
-    def read(self, embedded: np.ndarray) -> Readings:
+    def match(self, embedded: np.ndarray) -> Matches:
         blocks = []
         for start in range(0, len(embedded), BLOCK):
             cosines = centred(embedded[start : start + BLOCK], self.centre) @ self.vectors.T
-            blocks.append(self.readings(kernel(cosines) @ self.weights, cosines))
-        return Readings.joined(blocks)
+            blocks.append(self.matches(kernel(cosines) @ self.weights, cosines))
+        matches: Matches = joined(blocks)
+        return matches
 
-    def readings(self, scores: np.ndarray, cosines: np.ndarray) -> Readings:
+    def matches(self, scores: np.ndarray, cosines: np.ndarray) -> Matches:
         """This uses up `cosines`."""
         closest, rows = np.maximum.reduceat(cosines, self.starts, axis=1), np.arange(len(cosines))
         cosines[:, self.starts] = -np.inf  # a label's name is no labelled row
@@ -73,30 +76,10 @@ class Index:
         for rank in range(NEAREST):
             nearest[:, rank] = places = cosines.argmax(axis=1)
             found[:, rank], cosines[rows, places] = cosines[rows, places], -np.inf
-        return Readings(scores, closest, nearest, found)
+        return Matches(scores, closest, nearest, found)
 
     def __deepcopy__(self, memo: dict[int, object]) -> "Index":
         return self
-
-
-@dataclass(frozen=True)
-class LabelCalibrator:
-    """From readings to a probability for every label."""
-
-    combiner: Combiner
-    curve: Calibrator
-    power: float  # how sharply the scores rank the other labels, where the best-scored one is wrong
-
-    def __call__(self, readings: Readings) -> np.ndarray:
-        rows, top = np.arange(len(readings.scores)), readings.scores.argmax(axis=1)
-        # The combiner alone is too sure at the top, where labels are noisy; the curve alone too timid with few rows.
-        right = np.array([(raw + self.curve.probability(raw)) / 2 for raw in map(self.combiner, readings.signals)])
-        scores = self.power * SHARPNESS * readings.scores.astype(float)
-        scores[rows, top] = -np.inf
-        shares = np.exp(scores - scores.max(axis=1, keepdims=True))
-        probabilities: np.ndarray = shares * ((1 - right) / shares.sum(axis=1))[:, None]
-        probabilities[rows, top] = right
-        return probabilities
 
 
 def centred(embedded: np.ndarray, centre: np.ndarray) -> np.ndarray:

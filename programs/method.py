@@ -8,7 +8,7 @@ from typing import Any
 
 import dspy
 
-from demur.programs.decision import Decision
+from demur.programs.decision import Decision, Guess
 from demur.programs.skills.expected_value import for_a_person
 from demur.question import Task
 from demur.risk import Risk, RiskLike
@@ -36,13 +36,16 @@ class Method(Awaitable):
         self.task = task or Task()
         self.risk = None if risk is None else Risk.parse(risk)
 
-    def forward(self, question: str, choices: list[str] | None = None, risk: RiskLike | None = None) -> Decision:
+    def forward(
+        self, question: str, choices: list[str] | None = None, risk: RiskLike | None = None, guess: Guess | None = None
+    ) -> Decision:
+        """A `guess` is for a chain whose first stage has made it already."""
         options, stakes = self.checked(question, choices, risk)
         try:
-            decision = self.decide(question.strip(), options, stakes)
+            decision = self.decide(question.strip(), options, stakes, *[guess] if guess else [])
         except dspy.DSPyError as error:
             return Decision.failure(error, stakes)
-        if decision.get("answer") in getattr(stakes, "refuse_labels", ()):  # whatever the method made of the payoffs
+        if not stakes.may_give(decision.get("answer")):  # whatever the method made of the payoffs
             decision.reason, decision.action, decision.answer = for_a_person(str(decision.answer)), "refuse", None
         return decision
 

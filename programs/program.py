@@ -4,37 +4,39 @@ import copy
 import json
 import os
 import warnings
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import dspy
 from dspy.predict.parameter import Parameter
 
+from demur import conflicts
 from demur.errors import InputError, ModelError
 from demur.files import write_text
 from demur.models.embedder import EmbedderLike
-from demur.models.model import Model, ModelCard
+from demur.models.model import NO_MODEL, Model, ModelCard
 from demur.models.several import Addresses, name_of
 from demur.programs.binding import Binding, ModelsLike
 from demur.programs.binding import OtherModelWarning as OtherModelWarning
-from demur.programs.cascade import Cascade
 from demur.programs.chain import Chain
-from demur.programs.decision import FIELDS, OF_STAGES, WHERE_KNOWN, Decision
+from demur.programs.decision import FIELDS, OF_STAGES, WHERE_KNOWN, Decision, Guess
 from demur.programs.decision_log import DecisionLog
 from demur.programs.inputs import Inputs, Output
 from demur.programs.method import Awaitable
 from demur.programs.reference import Reference
 from demur.programs.signals.own import CheckerFunction, own_signals
 from demur.programs.skills.expected_value import ExactExpectedValue
-from demur.programs.skills.memory import calls_a_model, each_ready, memory_of
 from demur.programs.skills.module import inputs_of, lm_of, module_of
+from demur.programs.skills.recall import memory_of
 from demur.programs.storage import program_file
 from demur.programs.storage.module_record import SavedModule
 from demur.reports import CompileReport
 from demur.risk import Risk, RiskLike
 from demur.threads import ordered_map
 
+Item = TypeVar("Item")
 Arguments = tuple[Any, Any, Any]  # a question, its choices and its risk
 
 
@@ -75,12 +77,21 @@ class Program(Awaitable, Parameter):
     @property
     def cards(self) -> list[ModelCard]:
         """Of every model that it may call."""
-        return list(self.chain.cards.values()) if isinstance(self.chain, Cascade) else [self.card]
+        return list(self.chain.cards.values()) or [self.card]
+
+    @property
+    def calls_a_model(self) -> bool:
+        return self.cards != [NO_MODEL]
+
+    @property
+    def columns(self) -> list[str]:
+        """The fields that its decisions have beyond those of any decision."""
+        return [*OF_STAGES * self.has_stages]
 
     @property
     def has_stages(self) -> bool:
         """Whether there is any doubt about who settles a question."""
-        return bool(self.models.offered or memory_of(self))
+        return bool(self.models.offered or self.chain.later or memory_of(self))
 
     @property
     def lm(self) -> Model:
@@ -103,12 +114,14 @@ class Program(Awaitable, Parameter):
         text, its_choices, its_risk = self.arguments(question)
         return self.respond(text, its_choices if choices is None else choices, its_risk if risk is None else risk)
 
-    def respond(self, question: str, choices: list[str] | None, risk: RiskLike | None) -> Decision:
-        """Every decision passes through here."""
+    def respond(
+        self, question: str, choices: list[str] | None, risk: RiskLike | None, guess: Guess | None = None
+    ) -> Decision:
+        """Every decision passes through here. `guess` is one that `read_ahead` gave."""
         # Nothing is recorded, so memory stays flat and a host's optimizer never learns from these steps.
         with self.lm.in_use():
-            decision: Decision = self.chain(question=question, choices=choices, risk=risk)
-        if not isinstance(self.chain, Cascade):
+            decision: Decision = self.chain(question=question, choices=choices, risk=risk, guess=guess)
+        if not self.chain.later:
             decision.model = decision.get("model") or self.card.name
         if self.has_stages:
             decision.failures = decision.get("failures", {})
@@ -135,13 +148,19 @@ class Program(Awaitable, Parameter):
             return self._respond_to_each(self._rows(requests, None), threads)
         return self._respond_to_each(map(self.arguments, requests), threads)
 
+    def read_ahead(self, items: Iterable[Item], text_of: Callable[[Item], Any]) -> Iterator[tuple[Item, Guess | None]]:
+        """Each item with the first stage's guess at it, where that stage is quicker on a block of questions."""
+        remaining = iter(items)
+        while block := list(islice(remaining, getattr(self.chain.answer, "block", 1))):
+            guesses = self.chain.read_ahead(map(text_of, block))
+            yield from ((item, guesses.get(str(text_of(item)).strip())) for item in block)
+
     def decide(self, frame: Any, *, question_column: str | Sequence[str] | None = None, threads: int = 8) -> Any:
         """A DataFrame of questions in; the same index out, with the decisions' fields as columns."""
         if not hasattr(frame, "columns"):
             raise InputError("decide takes a DataFrame. For a list of questions, use batch.")
         decisions = self._respond_to_each(self._rows(frame, question_column), threads)
-        columns = [*FIELDS, *WHERE_KNOWN, *OF_STAGES * self.has_stages, *["prediction"] * bool(module_of(self))]
-        columns += ["id"] * bool(self.log)
+        columns = [*FIELDS, *WHERE_KNOWN, *self.columns, *["id"] * bool(self.log)]
         return type(frame)([[decision.get(name) for name in columns] for decision in decisions], frame.index, columns)
 
     def batch(self, examples: Iterable[Mapping[str, Any] | str], num_threads: int | None = None, **options: Any) -> Any:
@@ -180,7 +199,7 @@ class Program(Awaitable, Parameter):
     def _take(self, chain: Chain, card: ModelCard, fitted_on: Iterable[str], offered: Sequence[str]) -> None:
         self.chain, self.card, self.fitted_on = chain, card, frozenset(fitted_on)
         self.models.describe(self.cards, offered, has_caps=bool(chain.caps))
-        if isinstance(chain, Cascade):
+        if chain.cards:
             self.chain = copy.copy(chain)
             self.chain.models = self.models
 
@@ -192,8 +211,8 @@ class Program(Awaitable, Parameter):
         return [(row.question, row.choices, row.risk) for row in rows]
 
     def _respond_to_each(self, requests: Iterable[Arguments], threads: int) -> Iterator[Decision]:
-        jobs = each_ready(self, requests, lambda request: request[0])
-        return ordered_map(lambda job: job[0].respond(*job[1]), jobs, threads if calls_a_model(self) else 1)
+        jobs = self.read_ahead(requests, lambda request: request[0])
+        return ordered_map(lambda job: self.respond(*job[0], job[1]), jobs, threads if self.calls_a_model else 1)
 
 
 class Guarded(Program):
@@ -218,8 +237,14 @@ class Guarded(Program):
         risk = named.pop(self.risk_argument, None)
         return self.respond(self._inputs(dict(zip(self.inputs, given, strict=False)) | named), None, risk)
 
-    def respond(self, question: str, choices: list[str] | None, risk: RiskLike | None) -> Decision:
-        decision = super().respond(question, choices, risk)
+    @property
+    def columns(self) -> list[str]:
+        return [*super().columns, "prediction"]
+
+    def respond(
+        self, question: str, choices: list[str] | None, risk: RiskLike | None, guess: Guess | None = None
+    ) -> Decision:
+        decision = super().respond(question, choices, risk, guess)
         for name in ("answer", "best_guess"):
             if isinstance(output := decision[name], Output):  # as the module typed it
                 decision[name] = output.prediction[self.chain.answer.output]
@@ -280,9 +305,7 @@ def load(
         from demur.data.payoffs import by_label
 
         if record.caps and record.caps.max_error is not None:
-            raise InputError(
-                "This program's error cap was certified for its own payoffs. Compile again with --payoffs."
-            )
+            raise InputError(conflicts.CAPS_ON_OWN_PAYOFFS)
         chain.risk, chain.expected_value = (
             by_label(Risk.parse(chain.risk), chain.task, payoffs),
             parts.get("expected_value", ExactExpectedValue()),
@@ -316,10 +339,8 @@ def _check_replaced(record: program_file.SavedProgram, parts: Mapping[str, dspy.
     for skill, part in parts.items():
         saved, name = getattr(record, skill), type(part).__qualname__
         if record.caps and saved.kind not in ("custom", "module"):
-            raise InputError("This program's caps were certified for its own skills. Compile again with your parts.")
-        is_fitted = skill != "expected_value" and (
-            record.calibrator or record.handover or record.answer.kind == "memory"
-        )
+            raise InputError(conflicts.CAPS_ON_OWN_SKILLS)
+        is_fitted = skill != "expected_value" and (record.calibrator or record.handover)
         if is_fitted and saved.kind != "module" and getattr(saved, "name", None) != name:
             warnings.warn(
                 f"This program's calibrator was fitted for another {skill} skill, so its confidences may be wrong with "

@@ -128,6 +128,9 @@ def _read(
         value: object
         if name == "answer":
             value = reading = replies.read_answer(own, choices, by_name=naming.is_keyless(task))
+            if reading is None and task.unlisted:
+                choices = [*choices, *task.unlisted]
+                value = reading = replies.read_answer(own, choices, by_name=True)
             if reading and reading.text is None and not prompts.may_refuse(signature):
                 raise UnreadableReply("The model declined at a step that has no leave to refuse.")
         elif name == "confidence":

@@ -1,7 +1,7 @@
 """How a reply names a fixed label: by its key in the list, or by the label itself."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 
 from demur.question import Task, option_keys
 
@@ -33,4 +33,4 @@ def for_llama_cpp(task: Task) -> Task:
         return task
     starts = {start[0] for name in task.labels if (start := _WHOLE_TOKENS.match(name)) and start[0] != name}
     is_in_doubt = any(sum(name.startswith(start) for name in task.labels) > 1 for start in starts)
-    return _Keyed(**vars(task)) if is_in_doubt else task
+    return _Keyed(*(getattr(task, field.name) for field in fields(Task))) if is_in_doubt else task

@@ -4,6 +4,8 @@ import json
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import repeat
+from operator import attrgetter
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, cast
 
@@ -63,9 +65,8 @@ def ask(
     from demur.data.requests import Request, read_requests
     from demur.models.connect import default_threads, for_application
     from demur.programs.baselines import check_method, hand_written
-    from demur.programs.decision import OF_STAGES
     from demur.programs.program import Guarded
-    from demur.programs.skills.memory import each_ready, memory_of
+    from demur.programs.skills.recall import memory_of
 
     layout, method, program = options.layout or Layout(), options.method, _loaded(options)
     if method:
@@ -101,10 +102,10 @@ def ask(
         program.models.wrap(partial(for_application, cache=options.cache))
     lm = program.lm if program else for_application(_model_for_a_method(options), cache=options.cache)
     decider = program or hand_written(str(method), task, reasoning=lm.reasons(options.reasoning))
-    jobs = each_ready(decider, requests(), lambda request: request.question)
-    decide = partial(_decide, lm, options.raise_errors, states_risk)
+    jobs = program.read_ahead(requests(), attrgetter("question")) if program else zip(requests(), repeat(None))
+    decide = partial(_decide, getattr(decider, "respond", decider), lm, options.raise_errors, states_risk)
     decided = ordered_map(decide, jobs, options.threads or default_threads(lm))
-    further = [*OF_STAGES * bool(program and program.has_stages), *["prediction"] * isinstance(program, Guarded)]
+    further = program.columns if program else []
     further += ["risk"] * states_risk + ["log_id"] * bool(options.log)
     with Ticker(total, quiet=question is not None) as ticker:
         ticker.stage("Deciding")
@@ -191,11 +192,11 @@ def _without_risk_column(request: "Request") -> "Request":
 
 
 def _decide(
-    lm: "Model", raise_errors: bool, states_risk: bool, job: tuple[Any, "Request"]
+    respond: Any, lm: "Model", raise_errors: bool, states_risk: bool, job: tuple["Request", Any]
 ) -> tuple["Request", dict[str, Any]]:
-    decider, request = job
+    request, guess = job
     with lm.in_use():
-        decision = getattr(decider, "respond", decider)(request.question, request.choices, request.risk)
+        decision = respond(request.question, request.choices, request.risk, guess)
     if decision.error and raise_errors:
         raise ModelError(decision.error)
     fields = decision.as_dict() | ({"risk": str(request.risk)} if states_risk else {})

@@ -12,7 +12,7 @@ from demur.cli.options import DATA, Json, with_flags_of
 from demur.data.columns import Layout
 from demur.errors import InputError
 from demur.flags import flag
-from demur.options import MODEL_COST_HELP, RISK_HELP, Capping
+from demur.options import MODEL_COST_HELP, PAYOFFS_HELP, REFUSE_LABEL_HELP, RISK_HELP, Capping
 from demur.risk import Risk
 
 
@@ -21,7 +21,9 @@ class LogColumns:
     panel: ClassVar[str] = DATA
 
     confidence_column: str | None = flag(None, str, "The column that holds the confidence.")
-    correct_column: str | None = flag(None, str, "The column that says whether the answer was right.")
+    correct_column: str | None = flag(
+        None, str, "The column that says whether the answer was right, or holds the right answer."
+    )
     where: Sequence[str] = flag((), list[str], "Keep only rows with column=value. Repeats.")
     layout: Layout = flag(Layout(), Layout, "Rows that share an id or a question are repeats.")
 
@@ -37,6 +39,8 @@ class ModelColumns:
 @dataclass(frozen=True, kw_only=True)
 class CalibrateOptions(ModelColumns, LogColumns, Capping):
     risk: str | None = flag(None, str, RISK_HELP)
+    payoffs: Path | None = flag(None, Path, f"{PAYOFFS_HELP} It needs --answer-column.")
+    refuse_labels: Sequence[str] = flag((), list[str], REFUSE_LABEL_HELP, "--refuse-label")
     out: Path = flag(Path("policy.json"), Path, "The file for the policy.")
 
 
@@ -52,22 +56,21 @@ def calibrate(
         raise InputError(f"Cannot write the policy to {out}: it is a folder. Give --out a file.")
     if out.exists() and log.exists() and out.samefile(log):
         raise InputError(f"--out {out} would overwrite the log. Name another file.")
-    if not options.model_column and (options.model_cost or layout.answer_column):
-        raise InputError("--model-cost and --answer-column are for a log of several models. Give --model-column too.")
+    if not options.model_column and options.model_cost:
+        raise InputError("--model-cost is for a log of several models. Give --model-column too.")
 
     from demur.data.logs import read_log
     from demur.data.model_logs import read_model_log
     from demur.eval.reports.cascade import cascade_table
     from demur.eval.reports.policy import policy_table
-    from demur.optimize.calibrate import calibrate_log
-    from demur.optimize.cascade.from_log import calibrate_models
+    from demur.optimize.calibrate import calibrate_log, calibrate_models
 
-    caps = options.max_error, options.max_refusals
+    settings = options.max_error, options.max_refusals, options.payoffs, options.refuse_labels
     if options.model_column:
         columns = {"confidence": options.confidence_column, "correct": options.correct_column}
         columns |= {"model": options.model_column, "id": layout.id_column, "answer": layout.answer_column}
         by_model = read_model_log(log, columns, options.where, encoding=layout.encoding, sheet=layout.sheet)
-        policy = calibrate_models(by_model, stakes, options.model_cost, *caps)
+        policy = calibrate_models(by_model, stakes, options.model_cost, *settings)
     else:
         rows = read_log(
             log,
@@ -78,14 +81,15 @@ def calibrate(
             sheet=layout.sheet,
             id_column=layout.id_column,
             question_column=layout.question_column,
+            answer_column=layout.answer_column,
         )
-        policy = calibrate_log(rows, stakes, *caps)
+        policy = calibrate_log(rows, stakes, *settings)
     policy.save(out)
     if as_json:
         show.as_json(policy.report, indent=2)
         return
     if cascade := policy.report.get("cascade"):
-        show.table(cascade_table(cascade, stakes))
+        show.table(cascade_table(cascade, policy.risk))
         show.line()
         show.line(cascade["summary"], "bold")
     show.table(policy_table(policy.report))
@@ -94,5 +98,8 @@ def calibrate(
         show.line(f"The lowest logged confidence that it would answer at is {lowest!r}.")
     show.line()
     show.line(f"Wrote {out}. In Python:", "bold")
-    use = f"step({{{cascade['chosen'][0]!r}: 0.97}})" if cascade else "decide(0.97).action"
+    answer = f", answer={policy.labels[0]!r}" if policy.takes_answers and policy.labels else ""
+    use = f"decide(0.97{answer}).action"
+    if cascade:
+        use = "step({})" if answer else f"step({{{cascade['chosen'][0]!r}: 0.97}})"
     show.line(f"  demur.load_policy({str(out)!r}).{use}")

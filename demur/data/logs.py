@@ -36,6 +36,8 @@ class Log(_Columns):
     """It unpacks as those three."""
 
     repeats: Repeats | None = None  # None where no question is known to recur
+    answers: np.ndarray | None = None  # each row's, as text
+    truths: np.ndarray | None = None  # the right ones, where the log gave those in place of marks
 
 
 def read_log(
@@ -48,6 +50,7 @@ def read_log(
     sheet: str | None = None,
     id_column: str | None = None,
     question_column: str | Sequence[str] | None = None,
+    answer_column: str | None = None,
 ) -> Log:
     """`where` keeps the rows that match each `column=value`. Rows that share an id or a question are repeats."""
     if bad := [condition for condition in where if "=" not in condition]:
@@ -60,12 +63,14 @@ def read_log(
         ("--confidence-column", (confidence_column,) if confidence_column else CONFIDENCE_NAMES),
         ("--correct-column", (correct_column,) if correct_column else CORRECT_NAMES),
         *(("--where", (column,)) for column, _ in conditions),
+        *[("--answer-column", (answer_column,))] * bool(answer_column),
         *named,
     )
     layout = NamedColumns(wanted=wanted, encoding=encoding, sheet=sheet)
     places, confidences, correct, models, passed_over = [], [], [], set(), 0
     names: list[dict[str, str]] = []
     chances: list[float | None] = []
+    answers: list[object] = []
     for place, cells in read_file(path, layout):
         found = layout.find(tuple(cells), place)
         confidence, right, *others = (cells[name] for name in found)
@@ -81,6 +86,7 @@ def read_log(
             places.append(place)
             confidences.append(confidence)
             correct.append(right)
+            answers += others[len(conditions) :][: bool(answer_column)]
             models.add(as_text(cells.get("model") or cells.get("Model")))
     if passed_over:
         warnings.warn(f"Left out the rows of {path} with no truth or no chance ({passed_over:,}).", stacklevel=2)
@@ -92,7 +98,7 @@ def read_log(
             f"Choose with, for example, --where 'model={max(models)}'.",
             stacklevel=2,
         )
-    log = as_log(confidences, correct, places.__getitem__)
+    log = as_log(confidences, correct, places.__getitem__, answers=answers or None)
     if passed_over and only_mistakes(1.0 - log.correct):
         raise InputError(f"Only the mistakes in {path} are marked. Write 1 beside the right answers too.")
     columns = [[row.get(column, "") for row in names] for column in set().union(*names)]
@@ -107,6 +113,7 @@ def _in_proportion(log: Log, weights: Sequence[float]) -> Log:
     """Rows that `demur label` drew, as a fair sample of the traffic. Copies add weight, and no evidence."""
     rows = np.repeat(np.arange(len(weights)), copies(weights))
     fair = Log(log.confidences[rows], log.correct[rows], log.scale)
+    fair.answers, fair.truths = (None if texts is None else texts[rows] for texts in (log.answers, log.truths))
     questions = np.unique(log.repeats.question[rows] if log.repeats else rows, return_inverse=True)[1]
     fair.repeats = Repeats(questions, np.zeros(len(rows), dtype=bool))
     return fair
@@ -144,21 +151,34 @@ def as_log(
     correct: Iterable[Any],
     place: Place = lambda row: f"Row {row + 1}",
     ids: Iterable[Any] | None = None,
+    answers: Iterable[Any] | None = None,
 ) -> Log:
     given, marks = _column(confidences), _column(correct)
     if len(given) != len(marks) or not len(given):
         raise InputError(f"Calibrating needs one result for each confidence; got {len(given):,} and {len(marks):,}.")
     right = marks if marks.dtype != object else np.array([_mark(mark) for mark in marks])
+    texts, truths = None if answers is None else _texts(answers, len(given), "answer"), None
+    if texts is not None and np.any((right != 0) & (right != 1)):
+        truths = _texts(marks, len(given), "result")
+        agree = [fold(text) == fold(truth) for text, truth in zip(texts, truths, strict=True)]
+        if any(agree) and np.mean((right == 0) | (right == 1)) < 0.9:  # else they are marks, with a slip among them
+            right = np.where(truths == "", np.nan, agree)
     if len(unclear := np.flatnonzero((right != 0) & (right != 1))):
         found = _quoted(marks[unclear[0]])
         raise InputError(f"{place(unclear[0])}: `correct` is {found}. Write 1 or 0, yes or no, or true or false.")
     values, scale = _on_one_scale(given, place)
     log = Log(values, right.astype(bool), scale)
+    log.answers, log.truths = texts, truths
     if ids is not None:
-        if len(names := [as_text(name) for name in ids]) != len(given):
-            raise InputError(f"`ids` needs one id for each confidence; got {len(names):,} for {len(given):,}.")
-        log.repeats = _repeats([names])
+        log.repeats = _repeats([_texts(ids, len(given), "id").tolist()])
     return log
+
+
+def _texts(cells: Iterable[Any], rows: int, kind: str) -> np.ndarray:
+    texts = np.array([as_text(cell) for cell in cells], dtype=object)
+    if len(texts) != rows:
+        raise InputError(f"`{kind}s` needs one {kind} for each confidence; got {len(texts):,} for {rows:,}.")
+    return texts
 
 
 def _column(cells: Iterable[Any]) -> np.ndarray:

@@ -13,7 +13,6 @@ from demur.data.logs import CONFIDENCE_NAMES, CORRECT_NAMES, Log, as_log
 from demur.data.tables import as_text, read_file
 from demur.errors import InputError
 from demur.percentages import Scale
-from demur.question import fold
 
 FEWEST_QUESTIONS = 20
 MOST_LISTED = 20  # models, in a message
@@ -28,6 +27,7 @@ class ModelLog(NamedTuple):
     ids: list[str]
     answers: np.ndarray | None
     scale: Scale
+    truths: np.ndarray | None = None  # by question, where the log gave them
 
 
 def read_model_log(path: Path, columns: dict[str, str | None], where: Sequence[str], **reading: Any) -> ModelLog:
@@ -53,22 +53,19 @@ def read_model_log(path: Path, columns: dict[str, str | None], where: Sequence[s
     if not rows:
         raise InputError(f"{path} holds no rows{' that match --where' if where else ''}.")
     confidences, correct, models, ids, *answers = zip(*rows, strict=True)
-    return by_model(
-        as_log(confidences, correct, places.__getitem__), models, ids, answers[0] if answers else None, places
-    )
+    log = as_log(confidences, correct, places.__getitem__, answers=answers[0] if answers else None)
+    return by_model(log, models, ids, places)
 
 
 def by_model(
     log: Log,
     models: Iterable[Any],
     ids: Iterable[Any] | None,
-    answers: Iterable[Any] | None = None,
     places: Sequence[str] = (),
 ) -> ModelLog:
     """A question that recurs is paired up in the order of its rows."""
     names, questions = [as_text(model) for model in models], [as_text(one) for one in (() if ids is None else ids)]
-    given = None if answers is None else [fold(as_text(answer)) for answer in answers]
-    if {len(names), len(questions), len(names if given is None else given)} != {len(log.confidences)}:
+    if {len(names), len(questions)} != {len(log.confidences)}:
         raise InputError("With several models, each confidence needs its model, and its question's id in `ids`.")
     if "" in names or "" in questions:
         at = [name and question for name, question in zip(names, questions, strict=True)].index("")
@@ -82,7 +79,7 @@ def by_model(
     cells = [rows[key] for key in keys], [columns[name] for name in names]
     raw = np.full((len(rows), len(columns)), np.nan)
     right, guesses = np.zeros(raw.shape, dtype=bool), np.full(raw.shape, "", dtype=object)
-    raw[cells], right[cells], guesses[cells] = log.confidences, log.correct, given or ""
+    raw[cells], right[cells], guesses[cells] = log.confidences, log.correct, "" if log.answers is None else log.answers
     if (shared := int(np.isfinite(raw).all(axis=1).sum())) < max(FEWEST_QUESTIONS, len(raw) / 2):
         counts = [f"{name!r} {count:,}" for name, count in Counter(names).most_common()]
         listed = ", ".join(counts[:MOST_LISTED]) + ", …" * (len(counts) > MOST_LISTED)
@@ -95,4 +92,7 @@ def by_model(
         warnings.warn(
             f"Some questions have no row for a model, and count as failed calls: {', '.join(lacking)}.", stacklevel=2
         )
-    return ModelLog(tuple(columns), raw, right, [key[0] for key in rows], None if given is None else guesses, log.scale)
+    truths = np.full(len(raw), "", dtype=object)
+    truths[cells[0]] = "" if log.truths is None else log.truths
+    answers, known = None if log.answers is None else guesses, None if log.truths is None else truths
+    return ModelLog(tuple(columns), raw, right, [key[0] for key in rows], answers, log.scale, known)

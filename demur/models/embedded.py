@@ -99,13 +99,12 @@ def finish_at_limit(config: lm15.Config) -> str:
     return "stop" if config.max_tokens == 1 else "length"
 
 
-def onnx_session(model: Path | bytes, settings: Mapping[str, str] | None = None) -> Any:
+def onnx_session(model: Path | bytes, settings: Mapping[str, str]) -> Any:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = cores()
-    options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # other engines want the cores too
-    for name, value in (settings or {}).items():
+    for name, value in settings.items():
         options.add_session_config_entry(name, value)
     return onnxruntime.InferenceSession(model, options)
 

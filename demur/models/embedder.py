@@ -91,7 +91,8 @@ def _onnx(model: Path, vocabulary: Path) -> Callable[[list[str]], np.ndarray]:
     from tokenizers import Tokenizer
 
     try:
-        session, tokenizer = onnx_session(model), Tokenizer.from_file(str(vocabulary))
+        session = onnx_session(model, {"session.intra_op.allow_spinning": "0"})  # NumPy wants the cores too
+        tokenizer = Tokenizer.from_file(str(vocabulary))
     except Exception as error:  # neither library has a base class for its errors
         raise SetupError(f"Cannot load the embedder {model}: {cause_of(error)}") from None
     tokenizer.no_padding()

@@ -42,8 +42,10 @@ class _Job:
 
 class Reader:
     def __init__(self, model: Path) -> None:
+        # A pass is a thousand small steps, so its threads spin between them, and sleep only between passes.
+        settings = {"session.force_spinning_stop": "1", "session.x64quantprecision": str(int(_sums_overflow()))}
         try:
-            self._session = onnx_session(model, {"session.x64quantprecision": "1"} if _sums_overflow() else {})
+            self._session = onnx_session(model, settings)
         except Exception as error:  # ONNX Runtime has no base class for its errors
             remedy = f"Delete {model.parent}, and it will be made again."
             raise SetupError(f"ONNX Runtime could not load the model: {cause_of(error)} {remedy}") from None
@@ -150,7 +152,7 @@ def _sums_overflow() -> bool:
     """On an x86 CPU without VNNI, the quickest 8-bit products saturate. The exact ones take twice as long with it."""
     probe = parser.parse_model("""<ir_version: 10, opset_import: ["": 21]>
         probe (uint8[1, 4] x) => (int32[1, 1] y) <int8[4, 1] w = {127, 127, 127, 127}> { y = MatMulInteger(x, w) }""")
-    [total] = onnx_session(probe.SerializeToString()).run(None, {"x": np.full((1, 4), 255, np.uint8)})
+    [total] = onnx_session(probe.SerializeToString(), {}).run(None, {"x": np.full((1, 4), 255, np.uint8)})
     return bool(total.item() != 4 * 255 * 127)
 
 

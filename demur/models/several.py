@@ -2,12 +2,13 @@
 
 import os
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, get_args
 
 from demur.console import say
 from demur.errors import InputError
-from demur.models.connect import ModelLike, address_of, connect, own_variable
-from demur.models.model import Model, SharedKeys
+from demur.models.connect import ModelLike, address_of, connect, own_variable, reconnect
+from demur.models.model import Model, ModelCard, SharedKeys
 
 Addresses = str | Sequence[str | None] | Mapping[str, str | None] | None
 NO_ADDRESS = "none"
@@ -57,7 +58,10 @@ def shared_keys(addresses: Collection[str | None], at_most: SharedKeys = "any") 
     return max(allowed, at_most, key=get_args(SharedKeys).index)
 
 
-def connect_each(models: Sequence[ModelLike], api_base: Addresses, **settings: Any) -> list[Model]:
+def connect_each(
+    models: Sequence[ModelLike], api_base: Addresses, cards: Sequence[ModelCard] = (), **settings: Any
+) -> list[Model]:
+    """A model that one of `cards` names is reached as that saved program reaches it."""
     names = [name_of(model) for model in models]
     variables = [own_variable("DEMUR_API_KEY", name) for name in names]
     if twice := [name for name, variable in zip(names, variables, strict=True) if variables.count(variable) > 1]:
@@ -67,4 +71,10 @@ def connect_each(models: Sequence[ModelLike], api_base: Addresses, **settings: A
     if (shared := shared_keys(addresses)) == "none" and "DEMUR_API_KEY" in os.environ:
         own = (variable for variable, address in zip(variables, addresses, strict=True) if address)
         say(f"With several servers DEMUR_API_KEY is sent to none of them. Their keys come from {', '.join(own)}.")
-    return [connect(model, given.get(name_of(model)), **settings, shared_keys=shared) for model in models]
+    saved = {card.name: replace(card, shared_keys=shared_keys(addresses, card.shared_keys)) for card in cards}
+    return [
+        reconnect(saved[name], model, given.get(name), **settings)
+        if name in saved
+        else connect(model, given.get(name), **settings, shared_keys=shared)
+        for model, name in zip(models, names, strict=True)
+    ]

@@ -113,7 +113,7 @@ def _judge(
         return known == row.guess, known
     if mark is not None and has_marks and not (len(label.truth) == 1 and label.truth.isalpha() and _choices(row)):
         return mark, None
-    if shipped.policy or not row.guess:
+    if (shipped.policy and not task.labels) or not row.guess:
         raise InputError(f"{label.place}: The truth is {label.truth[:40]!r}. Write 1 for a right answer, or else 0.")
     if task.labels:
         return False, label_key(label.truth)

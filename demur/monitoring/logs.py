@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -13,6 +13,7 @@ from demur.data.columns import ID_NAMES, Layout, NamedColumns, simplified
 from demur.data.logs import CONFIDENCE_NAMES
 from demur.data.tables import Record, as_text, read_file
 from demur.errors import InputError
+from demur.monitoring.replay import Numbered, by_question, replay
 from demur.monitoring.shipped import Shipped
 from demur.payoffs import LabelRisk
 from demur.percentages import read_number
@@ -85,19 +86,25 @@ class LogFile:
             cells = tuple(map(tuple, json.loads(table)))
             return replace(labelled, table=cells, refuse_labels=getattr(usual, "refuse_labels", ()))
 
-        read = _by_policy(policy) if policy else _as_recorded
-        for number, (place, given) in enumerate(self.records(), 1):
-            cells = dict(zip(known_names(tuple(given)), given.values(), strict=True))
-            if cells.get("program", self.shipped.checksum) != self.shipped.checksum and _is_checksum(cells["program"]):
-                self.of_others += 1
-                continue
+        for rows in by_question(self._named(), policy) if policy else ([row] for row in self._named()):
+            number, (place, cells) = rows[0]
             try:
                 own, table = cells.get("risk"), cells.get("payoffs")
                 text = ",".join(map(str, own)) if isinstance(own, list) else as_text(as_written(own))
                 risk = stakes(text, json.dumps(table) if isinstance(table, list) else "")
-                yield read(number, as_text(cells.get("id")) or str(number), risk, cells)
+                name = as_text(cells.get("id")) or str(number)
+                yield _replayed(policy, rows, name, risk) if policy else _as_recorded(number, name, risk, cells)
             except InputError as error:
                 raise InputError(f"{place}: {error}") from None
+
+    def _named(self) -> Iterator[Numbered]:
+        """This program's rows, with their cells under demur's names."""
+        for number, (place, given) in enumerate(self.records(), 1):
+            cells = dict(zip(known_names(tuple(given)), given.values(), strict=True))
+            if cells.get("program", self.shipped.checksum) != self.shipped.checksum and _is_checksum(cells["program"]):
+                self.of_others += 1
+            else:
+                yield number, Record(place, cells)
 
     def _own_records(self) -> Iterator[Record]:
         with self.path.open("rb") as file:
@@ -138,16 +145,14 @@ def _is_checksum(cell: object) -> bool:
     return isinstance(cell, str) and len(cell) == 64 and cell.isalnum()
 
 
-def _by_policy(policy: Policy) -> Callable[[int, str, Risk, Mapping[str, Any]], Logged]:
-    def read(number: int, name: str, risk: Risk, cells: Mapping[str, Any]) -> Logged:
-        if "confidence" not in cells:
-            raise InputError(f"A policy's log needs the columns id and confidence. It has: {', '.join(cells)}.")
-        if not as_text(cells["confidence"]):
-            return Logged(number, name, False, math.nan, risk, cells)
-        decision = policy.decide(cells["confidence"], risk, id=cells.get("id"))
-        return Logged(number, name, decision["action"] == "answer", decision["confidence"], risk, cells)
-
-    return read
+def _replayed(policy: Policy, rows: Sequence[Numbered], name: str, risk: Risk) -> Logged:
+    (number, (_, cells)), decision = replay(policy, rows, risk)
+    if decision is None:
+        return Logged(number, name, False, math.nan, risk, cells)
+    row = Logged(number, name, decision["action"] == "answer", decision["confidence"], risk, cells)
+    if not isinstance(risk, LabelRisk):
+        return row
+    return row._replace(cells={**cells, "best_guess": decision.best_guess}, by_table=expected_by_table(risk, decision))
 
 
 def _as_recorded(number: int, name: str, risk: Risk, cells: Mapping[str, Any]) -> Logged:

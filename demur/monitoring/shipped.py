@@ -7,8 +7,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from demur.errors import InputError
-from demur.payoffs import LabelRisk
 from demur.programs.caps import Caps
 from demur.programs.policy import Policy, load_policy
 from demur.programs.program import read_state
@@ -54,9 +52,7 @@ def open_shipped(path: str | os.PathLike[str]) -> Shipped:
     if isinstance(state, dict) and state.get("kind") == "policy":
         return _of_policy(load_policy(path), name, state["checksum"])
     saved = program_file.from_state(state, name)
-    risk, by_label = saved.risk, (tuple(saved.payoffs), tuple(saved.refuse_labels))
-    if any(by_label):
-        risk = LabelRisk(risk.correct, risk.wrong, risk.refuse, tuple(saved.task.labels), *by_label)
+    risk = saved.stakes
     report = _report_of(Path(path) if Path(path).is_dir() else Path(path).parent, state["checksum"])
     kept = saved.caps or Caps(), saved.reference, _promised(report, risk), saved.task
     return Shipped(name, state["checksum"], risk, *kept, has_own_judge=bool(report.get("own_judge")))
@@ -81,10 +77,9 @@ def _promised(report: dict[str, Any], risk: Risk) -> Promise | None:
 
 
 def _of_policy(policy: Policy, name: str, checksum: str) -> Shipped:
-    if policy.handover and len(policy.handover.names) > 1:
-        raise InputError(f"{name} asks several models in turn, and a log of one confidence a row cannot show that.")
     report, promise = policy.report, None
     if "interval" in report:
         at_least = report["interval"][0] * policy.risk.unit
         promise = Promise(report["payoff"], at_least, report["coverage"], report["error_rate"])
-    return Shipped(name, checksum, policy.risk, policy.caps or Caps(), policy.reference, promise, policy=policy)
+    task = Task(labels=dict.fromkeys(policy.labels if policy.risk.is_by_label else (), ""))
+    return Shipped(name, checksum, policy.risk, policy.caps or Caps(), policy.reference, promise, task, policy)

@@ -35,16 +35,19 @@ MOVED: dict[str, tuple[str, ...]] = {
     "eval.tables": ("eval.reports.tables",),
     "eval.verdict": ("eval.reports.verdict",),
     "optimize.assess": ("optimize.search.assess",),
-    "optimize.calibration": ("released.logistic", "optimize.calibration.folds"),
+    "optimize.calibrate": ("optimize.policy.one_model", "optimize.policy.tables", "released.calibration"),
+    "optimize.calibration": ("released.logistic", "optimize.calibration.folds", "released.calibration"),
     "optimize.candidates": ("optimize.search.candidates", "released.signals"),
     "optimize.certify": ("optimize.calibration.caps",),
-    "optimize.curve": ("optimize.calibration.curve",),
+    "optimize.curve": ("optimize.calibration.curve", "released.calibration"),
     "optimize.demos": ("optimize.search.demos",),
     "optimize.diagnosis": ("optimize.calibration.diagnosis",),
     "optimize.dspy_optimizers": ("optimize.search.dspy_optimizers",),
     "optimize.finish": ("optimize.refit", "optimize.search.tuned"),
-    "optimize.fitting": ("optimize.calibration.chain", "optimize.calibration.weights"),
-    "optimize.job": ("released.job", "optimize.steps", "options"),
+    "optimize.fitting": ("optimize.calibration.chain", "released.calibration"),
+    "optimize.job": ("released.job", "optimize.publish", "options"),
+    "optimize.module.optimizer": ("optimize.risk_optimizer",),
+    "optimize.plan": ("optimize.announce",),
     "optimize.probe": ("optimize.search.probe",),
     "optimize.search": ("optimize.search.optimizer",),
     "optimize.study": ("optimize.search.study",),
@@ -54,6 +57,7 @@ MOVED: dict[str, tuple[str, ...]] = {
     "programs.saved": ("programs.storage.program_file",),
     "programs.signals": (
         "programs.skills.confidence",
+        "programs.stage_calibrator",
         "programs.signals.own",
         "programs.signals.margin",
         "programs.signals.yes_probability",
@@ -62,8 +66,10 @@ MOVED: dict[str, tuple[str, ...]] = {
         "programs.signals.proof",
         "programs.signals.token_probability",
     ),
+    "programs.skills.adviser": ("released.memory",),
+    "programs.skills.memory": ("released.memory",),
     "programs.step": ("programs.skills.step",),
-    "programs.stored": ("programs.storage.records",),
+    "programs.stored": ("programs.storage.records", "programs.storage.calibration_record"),
 }
 
 
@@ -76,7 +82,9 @@ def moved_names(module: str) -> Callable[[str], Any]:
             return import_module(f"{module}.{name}")
         homes = (import_module(f"demur.{home}") for home in MOVED.get(old, ()))
         if name == "__all__" and old in MOVED:
-            return [found for home in homes for found in vars(home) if not found.startswith("_")]
+            return [
+                found for home in (sys.modules[module], *homes) for found in vars(home) if not found.startswith("_")
+            ]
         for home in () if name.startswith("_") else homes:
             if name in vars(home):
                 return vars(home)[name]

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
+from functools import partial
 from typing import Any
 
 import dspy
@@ -13,8 +14,10 @@ from demur.eval.tracking import Tracker
 from demur.optimize import steps
 from demur.optimize.plan import Plan
 from demur.optimize.presets import Budget
+from demur.optimize.publish import log_trial
 from demur.optimize.search.candidates import Signal
 from demur.optimize.search.optimizer import Found
+from demur.optimize.selection import Selection, find_program
 from demur.options import DEFAULT_OPTIMIZER, CompileOptions
 from demur.programs.chain import Chain
 from demur.reports import (
@@ -69,10 +72,14 @@ class Job:
         return getattr(self._plan, name)
 
     def find_program(self, tracker: Tracker) -> Found:
-        return steps.find_program(self._plan, tracker)
+        return find_program(self._plan, partial(log_trial, tracker))
 
     def apply_caps(self, found: Found) -> tuple[Found, CapsReport | None]:
-        return steps.apply_caps(self._plan, found)
+        return steps.apply_caps(self._plan, self._selection(found))
 
     def score_on_test(self, found: Found) -> dict[str, list[Result]]:
-        return steps.score_on_test(self._plan, steps.methods_to_test(self._plan, found))
+        plan, selection = self._plan, self._selection(found)
+        return steps.score_on_test(plan, selection, steps.methods_to_test(plan, selection))[0]
+
+    def _selection(self, found: Found) -> Selection:
+        return Selection(**{"runner": self.runner, "traffic": self.split.validation, **vars(found)})

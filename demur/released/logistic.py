@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 from sklearn.linear_model import LogisticRegression
 
-from demur.optimize.calibration.folds import fold_numbers
 from demur.programs.calibrator import LogisticCalibrator, logit
+from demur.released.calibration import fold_numbers
 
 REGULARISATION = 3.0  # scikit-learn's C, on the standardised logit
 
@@ -18,7 +18,7 @@ def fit_calibrator(confidences: Sequence[float], correct: Sequence[bool]) -> Log
         return LogisticCalibrator(0.0, logit(0.0))  # no evidence is no licence to answer
     # Platt's targets: twenty right answers in a row count as 21/22 each, never as certainty.
     targets = np.where(right, (hits + 1) / (hits + 2), 1 / (misses + 2))
-    flat = LogisticCalibrator(0.0, logit((hits + 1) / (len(right) + 2)))
+    flat = LogisticCalibrator(0.0, float(logit((hits + 1) / (len(right) + 2))))
     logits = np.array([logit(confidence) for confidence in confidences])
     centre, spread = logits.mean(), logits.std()
     if spread < 1e-9 or not hits or not misses:

@@ -21,7 +21,7 @@ from demur.errors import InputError
 from demur.models.embedder import OWN
 from demur.own_code import handed_over
 from demur.programs.program import Guarded, Program, load, read_state
-from demur.programs.skills.memory import memory_of
+from demur.programs.skills.recall import memory_of
 from demur.programs.storage import program_file
 from demur.serving.own_code import carry, import_name
 

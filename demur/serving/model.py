@@ -10,7 +10,7 @@ from mlflow.exceptions import MlflowException
 import demur
 from demur.own_code import handed_over
 from demur.programs.program import read_state
-from demur.programs.skills.memory import memory_of
+from demur.programs.skills.recall import memory_of
 
 
 class DecisionModel(mlflow.pyfunc.PythonModel):  # type: ignore[name-defined]

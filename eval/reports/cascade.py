@@ -60,13 +60,15 @@ def cascade_report(
         interval = mean_interval(ours - theirs, worst - best, best - worst, independent)
         gain = {"mean": float(np.mean(ours - theirs)), "interval": list(interval), "n": len(ours)}
         summary = (
-            f"Chosen: the cascade {named(chosen)}. Going by the labels and by every model's confidence, which "
-            "evens out lucky errors, it beat each single model by more than noise."
+            f"Chosen: the cascade {named(chosen)}. In cross-validation it beat {named(best_single)} alone by "
+            "more than noise."
             if chosen == cascade
             else f"Chosen: {named(chosen)} alone. No cascade beat it by more than noise in cross-validation."
         )
         unsettled = "" if direction(gain) else ", which these rows alone cannot tell from no gain"
         summary += f" {measured_on}, {named(cascade)} minus {named(best_single)} is {gap(gain)} after costs{unsettled}."
+        if unweighed := [name for name in costs if (name,) not in measured]:
+            summary += f" Weighed only as advice to the memory, and not alone: {', '.join(unweighed)}."
         summary += " No --model-cost was given, so every call counts as free." * (not any(costs.values()))
     return {
         "chosen": list(chosen),

@@ -15,7 +15,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from demur.eval.scoring.runner import Result
-from demur.eval.scoring.score import always_answering, headline, points
+from demur.eval.scoring.score import always_answering, headline, headline_interval, points
 from demur.eval.scoring.skills import confidences, reliability
 from demur.reports import CascadeReport, GridRow, Score
 from demur.risk import Risk
@@ -47,7 +47,7 @@ def score_by_method(
     with picture("What each method earns, with 95% intervals", caption, len(by_risk)) as (panels, png):
         for axes, (risk, methods) in zip(panels, by_risk.items(), strict=True):
             for row, (name, fields) in enumerate(methods.items()):
-                axes.plot(fields["interval"], [row, row], color=_colour(name), linewidth=2)
+                axes.plot(headline_interval(fields), [row, row], color=_colour(name), linewidth=2)
                 axes.plot(headline(fields), row, "o", color=_colour(name))
                 label = f"{headline(fields):z.2f}"
                 axes.annotate(

@@ -7,9 +7,9 @@ import numpy as np
 
 from demur.data.repeats import Repeats
 from demur.eval.reports.tables import UNDEFINED, Table, gap, number, span
-from demur.eval.scoring.answering import answering_fields, row_points
+from demur.eval.scoring.answering import RowPoints, answering_fields
 from demur.eval.scoring.intervals import mean_interval, rows_to_settle
-from demur.eval.scoring.score import headline, point_range
+from demur.eval.scoring.score import headline, headline_interval, point_range
 from demur.reports import Answering, Difference, PolicyReport
 from demur.risk import Risk
 
@@ -23,11 +23,14 @@ def policy_report(
     uncapped: np.ndarray | None,
     repeats: Repeats | None = None,
     failed: np.ndarray | bool = False,
+    points: RowPoints | None = None,
 ) -> PolicyReport:
     """The masks say which rows are answered: by the policy, by its folds, and by its folds without the caps."""
-    refusing, (worst, best) = risk.refuse / risk.unit, point_range(risk)
-    earned, independent = row_points(right, held_out, risk, failed), repeats.independent if repeats else None
-    fields_of = partial(answering_fields, right, risk=risk, failed=failed, repeats=repeats)
+    points, (worst, best) = points or RowPoints.of(right, risk), point_range(risk)
+    refusing, worst = float(np.mean(points.refusing)), worst - np.max(points.spent)
+    earned = points.earned(held_out, risk, failed) - points.spent
+    independent = repeats.independent if repeats else None
+    fields_of = partial(answering_fields, right, risk=risk, failed=failed, repeats=repeats, points=points)
     fields = _spanning(fields_of(held_out), fields_of(final))
     report: PolicyReport = {
         "risk": str(risk),
@@ -36,16 +39,16 @@ def policy_report(
         **fields,  # type: ignore[typeddict-item]  # mypy wants even the optional fields beside **
         "answers_from": float(raw[final].min()) if final.any() else None,
         "always_answer": fields_of(np.ones_like(right) & ~np.asarray(failed)),
-        "refuse_everything": {"S": refusing if risk.has_score else None, "payoff": risk.refuse},
+        "refuse_everything": {"S": refusing if risk.has_score else None, "payoff": refusing * risk.unit},
         "more_labels": None,
         "notes": [],
         "verdict": "",
     }
-    low, high = fields["interval"]
+    low, high = headline_interval(fields)
     if not final.any():
         verdict = "The policy refuses everything."
         if uncapped is None:
-            hopeful = row_points(right, raw >= _best_in_hindsight(raw, right, risk), risk)
+            hopeful = points.earned(raw >= _best_in_hindsight(raw, points), risk) - points.spent
             report["more_labels"] = rows_to_settle(hopeful, worst, best, refusing, independent)
             verdict += _why_it_refuses(report["more_labels"], hopeful.mean() > refusing)
     elif low > refusing or high < refusing:
@@ -67,7 +70,7 @@ def policy_report(
             f"{held_out.mean():.0%}. So the figures may understate it{cost_too}."
         )
     if uncapped is not None:
-        lost = row_points(right, uncapped, risk) - earned
+        lost = points.earned(uncapped, risk) - points.spent - earned
         cost: Difference = {
             "mean": float(lost.mean()),
             "interval": list(mean_interval(lost, worst - best, best - worst, independent)),
@@ -87,6 +90,8 @@ def _spanning(folds: Answering, final: Answering) -> Answering:
     def both(first: list[float], second: list[float] | None) -> list[float]:
         return [min(first[0], second[0]), max(first[1], second[1])] if second else first
 
+    if "interval_after_costs" in folds:
+        folds = {**folds, "interval_after_costs": both(folds["interval_after_costs"], final["interval_after_costs"])}
     return {
         **folds,
         "interval": both(folds["interval"], final["interval"]),
@@ -95,20 +100,24 @@ def _spanning(folds: Answering, final: Answering) -> Answering:
     }
 
 
-def answering_table(title: str, rows: Mapping[str, Answering], risk: Risk, caption: str = "") -> Table:
+def answering_table(
+    title: str, rows: Mapping[str, Answering], risk: Risk, caption: str = "", refusing: float | None = None
+) -> Table:
     def share(value: float | None, interval: list[float] | None) -> str:
         return UNDEFINED if value is None or interval is None else "{:.1%} ({:.1%} to {:.1%})".format(value, *interval)
 
     cells = [
         [
             name,
-            f"{number(headline(fields))} ({span(fields['interval'])})",
+            f"{number(headline(fields))} ({span(headline_interval(fields))})",
             f"{fields['coverage']:.1%}",
             share(fields["error_rate"], fields["error_interval"]),
         ]
         for name, fields in rows.items()
     ]
-    cells.append(["refuse everything", number(risk.refuse / risk.unit), "0.0%", UNDEFINED])
+    cells.append(
+        ["refuse everything", number(risk.refuse / risk.unit if refusing is None else refusing), "0.0%", UNDEFINED]
+    )
     return Table(title, ["", _measure(risk), "Coverage", "Error rate"], cells, caption)
 
 
@@ -123,7 +132,8 @@ def policy_table(report: PolicyReport) -> Table:
         {name: fields for name, fields in rows.items() if fields},
         Risk.parse(report["risk"]),
         "Coverage is the share answered, and the error rate is among those. Ranges are 95% intervals."
-        + " These figures are before the cost of the calls." * ("cascade" in report),
+        + " These figures are after the cost of the calls." * ("after_call_cost" in report),
+        headline(report["refuse_everything"]),
     )
 
 
@@ -131,9 +141,9 @@ def _measure(risk: Risk) -> str:
     return "S" if risk.has_score else "mean payoff"
 
 
-def _best_in_hindsight(raw: np.ndarray, right: np.ndarray, risk: Risk) -> float:
+def _best_in_hindsight(raw: np.ndarray, points: RowPoints) -> float:
     values, places = np.unique(-raw, return_inverse=True)
-    gains = np.cumsum(np.bincount(places, np.where(right, risk.correct, risk.wrong) - risk.refuse))
+    gains = np.cumsum(np.bincount(places, points.answering - points.refusing))
     return float(-values[gains.argmax()]) if gains.max() > 0 else np.inf
 
 

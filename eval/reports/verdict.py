@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from demur.eval.reports.tables import gap, has_no_verdict, number, span
+from demur.eval.scoring.score import headline, headline_interval
 from demur.reports import Difference, Frequent, GridRow, Score
 
 STARTER_NOTE = "The starter questions are model-written, and their figures only illustrate. Use your own --data."
@@ -25,7 +26,7 @@ def verdict(
     versus_stepwise: Difference | None = None,
 ) -> str:
     """What is settled, then the figures, then what is open. With payoffs by label, give `versus_refusing`."""
-    n, (low, high) = compiled["n"], compiled["interval"]
+    n, (low, high) = compiled["n"], headline_interval(compiled)
     answered, settled, unsettled = compiled["correct"] + compiled["wrong"], [], []
     if compiled["refused"] == n:
         settled.append("refuses every question" + ("" if is_capped else ", since none looks worth the risk"))
@@ -48,10 +49,11 @@ def verdict(
             unsettled.append(f"whether it beats {name}: {lead}")
 
     failed = f", and failed on {compiled['failed']}" * bool(compiled["failed"])
+    after = " after costs" * ("after_call_cost" in compiled)
     mean = (
-        f"a score S of {number(compiled['S'])}, where 1 is perfect"
+        f"a score S of {number(headline(compiled))}{after}, where 1 is perfect"
         if compiled["S"] is not None
-        else f"{number(compiled['payoff'])} a question"
+        else f"{number(headline(compiled))} a question{after}"
     )
     sentences = [
         f"Settled: the program {_listed(settled)}." * bool(settled),
@@ -75,7 +77,7 @@ def outlook(more: Mapping[str, int]) -> list[str]:
 
 
 def all_rows_note(compiled: Score) -> str:
-    mean = compiled["payoff"] if compiled["S"] is None else compiled["S"]
+    mean = headline(compiled)
     return (
         f"The program makes no call, so it went on to all {compiled['n']:,} test questions, and scored {number(mean)} "
         f"({span(compiled['interval'])}). The figures by label and in 1,000 questions are from those."

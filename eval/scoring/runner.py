@@ -1,8 +1,8 @@
 """Run methods over labelled questions, and keep what scoring needs from each decision."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, closing, nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import islice
 
@@ -10,10 +10,12 @@ import dspy
 
 from demur.eval.traces import Tracer
 from demur.models.connect import for_run
+from demur.models.costs import Costs
 from demur.models.foreign import ForeignCalls
 from demur.models.meter import Spend, itemised
 from demur.models.model import Model
 from demur.programs.decision import Decision
+from demur.programs.scores import Reading
 from demur.progress import Ticker
 from demur.question import Matcher, Question
 from demur.risk import Outcome, Risk
@@ -41,6 +43,9 @@ class Result:
     model: str | None = field(default=None, compare=False)  # the stage that settled it, where a method has several
     failed_stages: tuple[str, ...] = ()
     similarity: float | None = None  # to a memory's nearest row
+    raw: float | None = None  # the confidence before its curve, which caps go by
+    cost: float = 0.0  # of its calls, in the units of the payoffs
+    reading: Reading | None = field(default=None, compare=False)  # where only a stage was run
 
     @property
     def action(self) -> str:
@@ -59,7 +64,8 @@ class Result:
         signals, tokens = (decision.get(name) or _NO_SIGNALS for name in ("signals", "token_probabilities"))
         stages = decision.get("model"), tuple(decision.get("failures", ()))
         similarity = nearest[0]["similarity"] if (nearest := decision.get("nearest")) else None
-        return cls(question, outcome, guess, right, *details, spend, signals, tokens, *stages, similarity)
+        unfitted = {"raw": decision.get("raw_confidence"), "reading": decision.get("reading")}
+        return cls(question, outcome, guess, right, *details, spend, signals, tokens, *stages, similarity, **unfitted)
 
 
 def outcome_of(decision: dspy.Prediction, guess_is_right: bool) -> Outcome:
@@ -81,6 +87,7 @@ class Runner:
     by_model: bool = False  # whether each result says what it spent on which model
     foreign: ForeignCalls | None = None  # where the user's own code runs
     tracer: Tracer = field(default_factory=Tracer)
+    costs: Costs = field(default_factory=Costs)
 
     def tick(self) -> None:
         """Progress is counted in calls really made, since cached ones take no time."""
@@ -94,13 +101,21 @@ class Runner:
         return self.foreign.watched() if self.foreign else nullcontext()
 
     def decide(self, method: dspy.Module, question: Question, risk: Risk) -> Result:
-        return self.tracer.traced(method, question, partial(self._decide, method, question, risk))
+        return self.tracer.traced(method, question, partial(self.decide_untraced, method, question, risk))
 
-    def _decide(self, method: dspy.Module, question: Question, risk: Risk) -> Result:
+    def decide_untraced(self, method: dspy.Module, question: Question, risk: Risk) -> Result:
         with itemised(by_model=self.by_model) as spend, self.model.in_use(), self.watching():
             decision = method(question=question.question, choices=list(question.choices), risk=risk)
         with self.watching():  # a judge's calls count towards the run's cap, and are no part of the decision
-            return Result.of(question, decision, spend, self.match)
+            return replace(Result.of(question, decision, spend, self.match), cost=self.costs.of(spend))
+
+    def each(self, decide: Callable[[int], Result], rows: range, *, is_quick: bool) -> list[Result]:
+        """Threads are no use to work that makes no call."""
+        results = []
+        for result in ordered_map(decide, rows, 1 if is_quick else self.threads):
+            self.tick()
+            results.append(result)
+        return results
 
     def run(self, method: dspy.Module, questions: Sequence[Question], risk: Risk) -> list[Result]:
         return [results[0] for results in self.run_each([(method, risk)], questions)]

@@ -12,32 +12,44 @@ from demur.eval.scoring.runner import Result
 from demur.eval.scoring.skills import skill_metrics
 from demur.models.prices import Price, price_of
 from demur.question import fold
-from demur.reports import Baseline, Difference, LabelRow, Score
+from demur.reports import Answering, Baseline, Difference, LabelRow, Score
 from demur.risk import OUTCOMES, Outcome, Risk
 
 Runs = Sequence[Sequence[Result]]
 
 
 def points(results: Sequence[Result], risk: Risk) -> list[float]:
-    """Each result's payoff, in the units of S."""
-    return [risk.earned(r.outcome, r.question.answer, r.best_guess) / risk.unit for r in results]
+    """Each result's payoff after the cost of its calls, in the units of S."""
+    return [(risk.earned(r.outcome, r.question.answer, r.best_guess) - r.cost) / risk.unit for r in results]
 
 
-def point_range(risk: Risk) -> tuple[float, float]:
+def before_costs(results: Sequence[Result]) -> list[Result]:
+    return [replace(result, cost=0.0) if result.cost else result for result in results]
+
+
+def point_range(risk: Risk, *runs: Sequence[Result]) -> tuple[float, float]:
+    """The least and the most that a question can earn, at costs like those of these runs."""
     worst, best = risk.extremes
-    return worst / risk.unit, best / risk.unit
+    dearest = max((result.cost for run in runs for result in run), default=0)
+    return (worst - dearest) / risk.unit, best / risk.unit
 
 
 def headline(fields: Baseline) -> float:
-    return float(fields["payoff"] if fields["S"] is None else fields["S"])
+    """S, or else the mean payoff, after any costs."""
+    return float(fields.get("after_call_cost", fields["payoff"] if fields["S"] is None else fields["S"]))
+
+
+def headline_interval(fields: Score | Answering) -> list[float]:
+    return fields.get("interval_after_costs", fields["interval"])
 
 
 def score(results: Sequence[Result], risk: Risk, price: Price | None = None) -> Score:
     """The score fields of one method."""
+    charged, results = results, before_costs(results)
     n, earned, skills = len(results), points(results, risk), skill_metrics(results)
     counts = Counter(result.outcome for result in results)
     read, written = (fmean(getattr(r.spend, kind) for r in results) for kind in ("input_tokens", "output_tokens"))
-    return {
+    fields: Score = {
         "S": fmean(earned) if risk.has_score else None,
         "payoff": fmean(risk.earned(r.outcome, r.question.answer, r.best_guess) for r in results),
         "interval": interval([results], risk),
@@ -56,6 +68,10 @@ def score(results: Sequence[Result], risk: Risk, price: Price | None = None) -> 
         "cost_per_decision": _dollars(results, price.of(read, written) if price else None),
         "losses": losses(results, risk),
     }
+    if any(result.cost for result in charged):
+        fields["after_call_cost"] = fmean(points(charged, risk))
+        fields["interval_after_costs"] = interval([charged], risk)
+    return fields
 
 
 def _dollars(results: Sequence[Result], on_one_model: float | None) -> float | None:
@@ -73,7 +89,7 @@ def mean_points(runs: Runs, risk: Risk) -> list[float]:
 
 def interval(runs: Runs, risk: Risk) -> list[float]:
     """The wordings share their questions, so the question is the unit."""
-    return list(mean_interval(mean_points(runs, risk), *point_range(risk), independent(runs[0])))
+    return list(mean_interval(mean_points(runs, risk), *point_range(risk, *runs), independent(runs[0])))
 
 
 def independent(results: Sequence[Result]) -> float:
@@ -92,7 +108,7 @@ def difference(first: Runs, second: Runs, risk: Risk) -> Difference:
     penalties = [fmean(_penalty(result, risk) for run in runs for result in run) for runs in (first, second)]
     return {
         "mean": fmean(ours) - fmean(theirs),
-        "interval": list(paired_interval(ours, theirs, *point_range(risk), independent(first[0]))),
+        "interval": list(paired_interval(ours, theirs, *point_range(risk, *first, *second), independent(first[0]))),
         "from_failures": (penalties[1] - penalties[0]) / risk.unit,
     }
 
@@ -106,9 +122,9 @@ def _penalty(result: Result, risk: Risk) -> float:
 
 def over_refusing(results: Sequence[Result], risk: Risk) -> Difference:
     """How much more these results earn than handing every question to a person."""
-    refusals = points([replace(result, outcome="refused") for result in results], risk)
+    refusals = points([replace(result, outcome="refused", cost=0.0) for result in results], risk)
     gains = [earned - refusal for earned, refusal in zip(points(results, risk), refusals, strict=True)]
-    worst, best = point_range(risk)
+    worst, best = point_range(risk, results)
     return {
         "mean": fmean(gains),
         "interval": list(mean_interval(gains, worst - max(refusals), best - min(refusals), independent(results))),
@@ -139,10 +155,9 @@ def comparison(first: Runs, second: Runs, risk: Risk) -> Difference:
 
 def always_answering(results: Sequence[Result], risk: Risk | None = None) -> list[Result]:
     """The same guesses, had none been held back but those that always go to a person."""
-    never = (None, *getattr(risk, "refuse_labels", ()))
     return [
         replace(r, outcome="correct" if r.guess_is_right else "wrong")
-        if r.outcome == "refused" and r.best_guess not in never
+        if r.outcome == "refused" and r.best_guess is not None and (not risk or risk.may_give(r.best_guess))
         else r
         for r in results
     ]
@@ -156,7 +171,7 @@ def losses(results: Sequence[Result], risk: Risk) -> dict[str, float]:
 
     def paid(result: Result, answers: bool) -> float:
         outcome: Outcome = "correct" if result.guess_is_right else "wrong"
-        may_answer = result.best_guess not in getattr(risk, "refuse_labels", ())
+        may_answer = risk.may_give(result.best_guess)
         return risk.earned(outcome if answers and may_answer else "refused", result.question.answer, result.best_guess)
 
     def earned(answering: Sequence[bool]) -> float:

@@ -1,7 +1,7 @@
 """Find the thresholds that keep a cap on errors or refusals with 95% confidence.
 
 The error cap is Learn-then-Test (Angelopoulos et al. 2021). Other rows fix the thresholds and their order. Each is
-then an exact binomial test, and the 5% chance of a false pass is shared among a few starts and handed on down while
+then an exact binomial test, and the 5% chance of a false pass goes mostly to a few starts, and is handed on down while
 tests pass (Wiens's fallback procedure). So all certified thresholds hold at once, and any risk may choose among them.
 """
 
@@ -14,7 +14,6 @@ from scipy.special import bdtr, betainc
 from demur.data.repeats import Repeats
 from demur.errors import InputError
 from demur.eval.scoring.intervals import MOST_ROWS
-from demur.optimize.calibration.curve import probabilities
 from demur.programs.calibrator import CurveCalibrator
 from demur.programs.caps import Caps, Certified, as_percent
 from demur.reports import CapsReport
@@ -22,6 +21,7 @@ from demur.reports import CapsReport
 DOUBT = 0.05
 FIRST_START = 2  # times the fewest answers that could pass: fewer, and one error ends the chain
 START_SPACING = 2.5
+SPREAD = 0.1  # of the doubt, shared by all thresholds, so that a few errors at the very top cannot bar every start
 MOST_PLANNING_ROWS = 2000
 SLACK = 0.2  # of a cap on refusals: about what its guarantee may leave unused, given the rows
 MOST_FOR_REFUSALS = 1500
@@ -68,7 +68,7 @@ def fit_caps(
     certified = []
     if max_error is not None:
         ordered = np.sort(confidences)[::-1]
-        expected_right = np.cumsum(probabilities(curve, ordered))
+        expected_right = np.cumsum(curve.apply(ordered))
         rows = round(tested[~tested.frequent].independent) if tested else len(confidences)
         thresholds = _thresholds(planning, _shares(rows))
         counts = _tally(confidences, correct, thresholds)[0]
@@ -186,8 +186,8 @@ def _passes(chances: np.ndarray, rows: int, cap: float) -> np.ndarray:
     starts = np.bincount(np.searchsorted(_shares(rows) * rows, sizes), minlength=len(chances))
     passed, allowed = np.zeros(len(chances), dtype=bool), 0.0
     for index, chance in enumerate(chances):
-        allowed += starts[index] * DOUBT / len(sizes)
-        passed[index] = allowed and chance <= allowed
+        allowed += DOUBT * ((1 - SPREAD) * starts[index] / len(sizes) + SPREAD / len(chances))
+        passed[index] = chance <= allowed
         allowed *= passed[index]
     return passed
 

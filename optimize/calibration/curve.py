@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from scipy.optimize import isotonic_regression
 from scipy.special import expit, logit, ndtri
 
-from demur.programs.calibrator import CLIP, ENDS, CurveCalibrator
+from demur.programs.calibrator import CLIP, CurveCalibrator
 
 BINS = 64
 BLEND = np.array([0.55, 0.33, 0.12])  # of the confidence's log-odds, rank and normal score
@@ -54,11 +54,6 @@ class _Bins(NamedTuple):
     rows: np.ndarray
 
 
-def log_odds(confidences: ArrayLike) -> np.ndarray:
-    odds: np.ndarray = logit(np.clip(np.asarray(confidences, dtype=float), CLIP, 1 - CLIP))
-    return odds
-
-
 def usual_range(odds: np.ndarray) -> tuple[float, float]:
     """Exactly 0 or 1 is a rounded figure, so it counts as one step past the others and not as infinitely far."""
     inner = odds[np.isfinite(odds)]
@@ -85,15 +80,6 @@ def fit_curve(confidences: ArrayLike, correct: ArrayLike, final_size: int = 0, w
     # A downward stretch is nearly always noise, and acting on it would answer exactly where the model doubts.
     rising = isotonic_regression(cautious, weights=bins.rows).x
     return CurveCalibrator((float(raw.min()), *bins.place.tolist()), (float(rising[0]), *rising.tolist()), exact=True)
-
-
-def probabilities(curve: CurveCalibrator, confidences: np.ndarray) -> np.ndarray:
-    """`curve.probability` for many confidences at once."""
-    asked, knots = (np.clip(logit(c), *ENDS) if curve.exact else log_odds(c) for c in (confidences, curve.confidences))
-    found: np.ndarray = expit(np.interp(asked, knots, log_odds(curve.probabilities)))
-    below = confidences < curve.confidences[0]
-    found[below] = curve.probabilities[0] * confidences[below] / curve.confidences[0]
-    return found
 
 
 def _binned(raw: np.ndarray, right: np.ndarray, worth: float) -> _Bins:

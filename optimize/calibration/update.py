@@ -5,8 +5,7 @@ from dataclasses import replace
 import numpy as np
 from scipy.special import expit, softmax
 
-from demur.optimize.calibration.curve import log_odds, probabilities
-from demur.programs.calibrator import CurveCalibrator
+from demur.programs.calibrator import CurveCalibrator, logit
 
 SHIFTS, SLOPES = np.linspace(-8, 4, 61), np.linspace(0, 1.5, 16)  # of the old curve's log-odds, about their mean
 # Priors, as weight, then mean and spread of the shift, then of the slope: little has changed; or anything may have.
@@ -15,7 +14,7 @@ PRIORS = ((0.7, 0, 0.25, 1, 0.1), (0.3, -0.5, 2, 0.7, 0.5))
 
 def updated(curve: CurveCalibrator, raw: np.ndarray, right: np.ndarray, worth: float = 1) -> CurveCalibrator:
     """The posterior mean of the old curve, shifted and flattened. Each row is `worth` that share of a label."""
-    odds = log_odds(probabilities(curve, raw))
+    odds = logit(curve.apply(raw))
     shifts, slopes = (grid.reshape(-1, 1) for grid in np.meshgrid(SHIFTS, SLOPES))
 
     def moved(old: np.ndarray) -> np.ndarray:
@@ -28,4 +27,6 @@ def updated(curve: CurveCalibrator, raw: np.ndarray, right: np.ndarray, worth: f
     )
     fit = -worth * np.logaddexp(0, np.where(right, -1, 1) * moved(odds)).sum(axis=1)
     posterior = softmax(np.log(np.ravel(prior)) + fit)
-    return replace(curve, probabilities=tuple((posterior @ expit(moved(log_odds(curve.probabilities)))).tolist()))
+    return replace(
+        curve, probabilities=tuple((posterior @ expit(moved(logit(np.array(curve.probabilities))))).tolist())
+    )

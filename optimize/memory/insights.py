@@ -2,12 +2,18 @@
 
 import numpy as np
 
-from demur.eval.scoring.answering import row_points
 from demur.eval.scoring.intervals import paired_interval
+from demur.eval.scoring.runner import Result
 from demur.eval.scoring.score import point_range
-from demur.optimize.memory.learn import Learnt, fit_label_calibrator
+from demur.optimize.calibration.calibrator import fit_calibrator
+from demur.optimize.calibration.chain import variant
+from demur.optimize.calibration.folds import cross_fit
+from demur.optimize.calibration.table import Played, Table, play
+from demur.optimize.memory.learn import Learnt
 from demur.optimize.memory.ridge import fit_index
-from demur.programs.index import Readings
+from demur.programs.decider import Decider
+from demur.programs.scores import Reading
+from demur.programs.skills.confidence import confidence_with
 from demur.reports import CurvePoint, Difference, DoubtfulLabel
 from demur.risk import Risk
 
@@ -16,35 +22,53 @@ DOUBTED_FROM = 0.8  # the probability of another label
 FEWEST_ROWS = 10  # for a point on the learning curve
 
 
-def doubtful_labels(learnt: Learnt) -> list[DoubtfulLabel]:
-    """Rows that the other rows would confidently give another label."""
-    doubted: list[DoubtfulLabel] = [
-        {"id": row.id, "text": row.question[:300], "label": str(row.answer), "likelier": guess.answer, "probability": p}
-        for row, guess in zip(learnt.rows, learnt.guesses, strict=True)
-        if guess.answer != row.answer and (p := guess.token_probabilities[guess.answer]) >= DOUBTED_FROM
+def on_its_own_rows(learnt: Learnt, risk: Risk, size: int | None = None) -> Played:
+    """What a memory of the first `size` rows does on all of them, each held out. By default, the memory itself."""
+    data, memory = learnt.data, learnt.memory
+    guesses = [learnt.held_out[row.question.strip()] for row in learnt.rows]
+    if size is not None:  # first the rows that it has, and then those that it lacks
+        index, matches, cited = fit_index(data.only(range(size)))
+        lacking = data.vectors[data.labels + len(matches.scores) : data.labels + len(learnt.rows)]
+        guesses = variant(memory, index=cited).guesses(matches)
+        guesses += variant(memory, index=index).guesses(index.match(lacking)) if len(lacking) else []
+    results = [
+        Result(
+            row, "refused", guess_is_right=guess.answer == row.answer, reading=Reading(guess, confidence_with(guess))
+        )
+        for row, guess in zip(learnt.rows, guesses, strict=True)
     ]
-    return sorted(doubted, key=lambda row: -row["probability"])[:MOST_DOUBTFUL]
+    table, _ = Table.of_results([results], memory.task)
+    folds = cross_fit(table, table.groups, fit_calibrator)
+    return folds.held_out(lambda calibrator, rows: play(Decider(calibrator), rows, risk.plain))
 
 
-def learning_curve(learnt: Learnt, risk: Risk) -> tuple[list[CurvePoint], Difference | None]:
+def doubtful_labels(learnt: Learnt, played: Played) -> list[DoubtfulLabel]:
+    """Rows that the other rows would confidently give another label."""
+    labels, chances = list(learnt.memory.task.labels), played.outcome.beliefs.probability
+    doubted = np.flatnonzero(~played.right & (chances >= DOUBTED_FROM))
+    return [
+        {
+            "id": learnt.rows[at].id,
+            "text": learnt.rows[at].question[:300],
+            "label": str(learnt.rows[at].answer),
+            "likelier": labels[played.answer[at]],
+            "probability": float(chances[at]),
+        }
+        for at in doubted[np.argsort(-chances[doubted], kind="stable")][:MOST_DOUBTFUL]
+    ]
+
+
+def learning_curve(learnt: Learnt, whole: Played, risk: Risk) -> tuple[list[CurvePoint], Difference | None]:
     """With a quarter, a half and all of the rows; and what the last doubling gained. It goes by the three payoffs."""
-    data, risk = learnt.data, risk.plain
-    answers, curve, earned = data.answers[data.labels :][: len(learnt.rows)], [], []
-    for rows in (size for size in (data.rows // 4, data.rows // 2, data.rows) if size >= FEWEST_ROWS):
-        if rows == data.rows:
-            right = np.array(
-                [guess.answer == row.answer for row, guess in zip(learnt.rows, learnt.guesses, strict=True)]
-            )
-            confidence = np.array([guess.token_probabilities[guess.answer] for guess in learnt.guesses])
-        else:  # on the same rows: those that it has, each held out, and then those that it lacks
-            index, held_out, _ = fit_index(data.only(range(rows)))
-            lacking = data.vectors[data.labels + len(held_out.scores) : data.labels + len(answers)]
-            readings = Readings.joined([held_out, index.read(lacking)]) if len(lacking) else held_out
-            top = readings.scores.argmax(axis=1)
-            right, confidence = top == answers, fit_label_calibrator(held_out, answers)(readings)[range(len(top)), top]
-        earned.append(row_points(right, confidence > risk.threshold, risk).tolist())
-        curve.append(CurvePoint(rows=rows, accuracy=float(right.mean()), payoff=float(np.mean(earned[-1])) * risk.unit))
-    if len(earned) < 2:
+    rows = learnt.data.rows
+    sizes = [size for size in (rows // 4, rows // 2, rows) if size >= FEWEST_ROWS]
+    runs = [whole if size == rows else on_its_own_rows(learnt, risk, size) for size in sizes]
+    curve = [
+        CurvePoint(rows=size, accuracy=float(run.right.mean()), payoff=float(run.earned.mean()) * risk.unit)
+        for size, run in zip(sizes, runs, strict=True)
+    ]
+    if len(runs) < 2:
         return curve, None
-    interval = paired_interval(earned[-1], earned[-2], *point_range(risk))
-    return curve, {"mean": float(np.mean(earned[-1]) - np.mean(earned[-2])), "interval": list(interval)}
+    half = runs[-2].earned
+    interval = paired_interval(whole.earned.tolist(), half.tolist(), *point_range(risk.plain))
+    return curve, {"mean": float(np.mean(whole.earned - half)), "interval": list(interval)}

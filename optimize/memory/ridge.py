@@ -9,7 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.linalg import cho_factor, cho_solve, lapack
 
-from demur.programs.index import BLOCK, Index, Readings, centred, kernel
+from demur.programs.index import BLOCK, Index, Matches, centred, kernel
+from demur.programs.scores import joined
 
 RIDGE = 0.2
 MOST_ROWS = 12_000  # in the kernel, whose cost grows with their cube. Further rows are merged into their neighbours.
@@ -36,12 +37,12 @@ class Embedded:
         return Embedded(ids, texts, self.answers[kept], self.vectors[kept], self.labels)
 
 
-def fit_index(data: Embedded) -> tuple[Index, Readings, Index]:
-    """The index of all rows; readings of the first rows, each made without that row; and the index that they cite."""
+def fit_index(data: Embedded) -> tuple[Index, Matches, Index]:
+    """The index of all rows; matches of the first rows, each made without that row; and the index that they cite."""
     index, places, factor = _solved(data)
     if data.rows > MOST_ROWS:
         others = _solved(data.only(range(MOST_HELD_OUT, data.rows)))[0]
-        return index, others.read(data.vectors[data.labels :][:MOST_HELD_OUT]), others
+        return index, others.match(data.vectors[data.labels :][:MOST_HELD_OUT]), others
     # Leaving one row out has a closed form: its residual is its weight over its entry on the inverse's diagonal.
     inverse = lapack.strtri(factor, lower=1, overwrite_c=1)[0]
     diagonal = np.array([column[at:] @ column[at:] for at, column in enumerate(inverse.T)])
@@ -50,8 +51,8 @@ def fit_index(data: Embedded) -> tuple[Index, Readings, Index]:
         scores, cosines = -index.weights[rows] / diagonal[rows, None], index.vectors[rows] @ index.vectors.T
         scores[range(len(rows)), index.answers[rows]] += 1
         cosines[range(len(rows)), rows] = -np.inf
-        blocks.append(index.readings(scores, cosines))
-    return index, Readings.joined(blocks), index
+        blocks.append(index.matches(scores, cosines))
+    return index, joined(blocks), index
 
 
 def _solved(data: Embedded) -> tuple[Index, np.ndarray, np.ndarray]:

@@ -1,1 +1,1 @@
-"""Compile with the user's own DSPy module as the answer skill: its rows, its demonstrations and its optimizer."""
+"""Compile with the user's own DSPy module as the answer skill: its rows and its demonstrations."""

@@ -1,32 +1,35 @@
-"""Score a candidate on validation questions, with its calibrator fitted out of fold, and pick among candidates."""
+"""Score a trial on validation questions, with its calibrator fitted out of fold, and pick among trials."""
 
-import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
-from itertools import accumulate
-from statistics import fmean, stdev
+from dataclasses import dataclass, field
+from functools import partial
+from statistics import fmean
 
-from demur.data.repeats import independent_rows
+import numpy as np
+
 from demur.eval.scoring.runner import Result, Runner
-from demur.eval.scoring.score import points
-from demur.optimize.calibration.chain import evidence, fitted, raw_confidence, raw_results, reread, variant
+from demur.eval.scoring.score import before_costs, points
+from demur.optimize.calibration import choice
+from demur.optimize.calibration.calibrator import fit_calibrator
+from demur.optimize.calibration.chain import raw_results, variant
+from demur.optimize.calibration.choice import LESSER_NOISE, Merit
 from demur.optimize.calibration.diagnosis import diagnose
-from demur.optimize.calibration.folds import fold_numbers
-from demur.payoffs import LabelRisk
+from demur.optimize.calibration.folds import cross_fit
+from demur.optimize.calibration.table import Table, reading_of
+from demur.programs.calibrator import Uncalibrated
 from demur.programs.chain import Chain
-from demur.programs.decision import Belief, Guess
+from demur.programs.decision import Decision
+from demur.programs.scores import Beliefs, Candidates
 from demur.programs.skills.expected_value import ExactExpectedValue
 from demur.question import Question
 from demur.risk import Risk
-from demur.threads import ordered_map
 
 LEAST_PROBABILITY = 0.002  # of a right answer, so that one question cannot decide a log loss
-NOISE = 2.0  # standard errors: a search makes many comparisons, and some win by luck
 
 
 @dataclass(frozen=True)
 class Assessment:
-    points: list[float]  # what each question earned, in the units of S
+    points: list[float]  # what each question earned before costs, in the units of S
     expected: float  # the S that the calibrated probabilities expect of the same decisions
     brier: float
     cost: float  # calls for one decision, where reasoning counts half a call more
@@ -60,6 +63,11 @@ class Assessment:
         """Programs that all refuse everything tie, and the best probabilities then serve other risks best."""
         return round(self.value, 9), -round(self.brier, 9), -self.demos
 
+    @property
+    def merit(self) -> Merit:
+        net = np.array(self.points) - self.charge
+        return Merit(net, net + self.value - self.net, self.cost, self.rank)
+
 
 def assess(
     chain: Chain,
@@ -76,72 +84,67 @@ def assess(
     `final_size` is the number of validation questions, where these are only the first of them.
     """
     risk, chain = Risk.parse(chain.risk), variant(chain, calibrator=None, caps=None)
-    raw = raw_results(chain, questions, runner) if calibrated else runner.run(chain, questions, risk)
-    digests = [chain.task.digest(question) for question in questions]
-    folds = fold_numbers(digests)
-    by_fold = {
-        fold: fitted(chain, [r for r, at in zip(raw, folds, strict=True) if at != fold], final_size or len(raw))
-        for fold in set(folds)
-    }
-    chains = [by_fold[fold] for fold in folds]
-    chances = [_chance(its_chain, result) for its_chain, result in zip(chains, raw, strict=True)]
-    results = _decided(chains, raw, runner) if calibrated else raw
-    if max_error is not None:
-        results = _within_cap(results, chances, max_error)
+    raw = raw_results(chain, questions, runner)
+    table, candidates = Table.of_results([raw], chain.task)
+    folds = cross_fit(table, table.groups, partial(fit_calibrator, final_size=final_size or len(raw)))
+    held_out = folds.held_out(lambda calibrator, rows: calibrator.read(rows.scores[0]))
+    beliefs = held_out if calibrated else Uncalibrated().read(table.scores[0])
+    results = _decided(chain, raw, beliefs, candidates, runner)
 
-    earned = expected = points(results, risk)
+    chances, ran = np.nan_to_num(held_out.probability), table.scores[0].ran
+    answered = np.array([result.action == "answer" for result in results])
+    earned = expected = np.array(points(before_costs(results), risk))
+    if max_error is not None:
+        dropped = answered & ~_within_cap(chances, max_error)
+        refusing = [risk.earned("refused", row.answer, None) / risk.unit for row in questions]
+        answered, earned = answered & ~dropped, np.where(dropped, refusing, earned)
+        expected = earned
     # Any other last step may know more than the probability it is given, which then says little of what it earns.
-    if isinstance(chain.expected_value, ExactExpectedValue) and not isinstance(risk, LabelRisk):
-        expected = [
-            risk.expected_payoff(chance) / risk.unit if result.action == "answer" else point
-            for result, chance, point in zip(results, chances, earned, strict=True)
-        ]
-    errors = [
-        1.0 if result.outcome == "failed" else (chance - bool(result.guess_is_right)) ** 2
-        for result, chance in zip(results, chances, strict=True)
+    if isinstance(chain.expected_value, ExactExpectedValue):
+        expected = np.where(
+            answered, risk.expected_by_row(held_out, risk.weigh(held_out).answer)[0] / risk.unit, earned
+        )
+    right, failed = table.is_right(held_out.guess), np.array([bool(result.error) for result in results])
+    steps = chain.predictors()
+    calls = [
+        first.spend.calls + last.spend.calls * (last is not first) for first, last in zip(raw, results, strict=True)
     ]
-    steps, calls = chain.predictors(), [result.spend.calls for result in results]
-    cost = max(len(steps), *calls) + sum("reasoning" in step.signature.fields for step in steps) / 2
-    demos = sum(len(step.demos) for step in steps)
-    final = fitted(chain, raw) if calibrated else chain
-    doubts = diagnose(*evidence(final, raw))[1]
-    charge = call_cost * fmean(calls) / risk.unit
-    causes = [result.error for result in results if result.error]
-    failure = causes[0] if len(causes) > len(results) / 2 else None
-    worth = independent_rows(digests) / len(digests)
-    losses = [_log_loss(result) for result in raw]
-    return Assessment(
-        earned, fmean(expected), fmean(errors), cost, demos, charge, doubts, failure, worth, losses
-    ), final
+    assessment = Assessment(
+        points=earned.tolist(),
+        expected=float(expected.mean()),
+        brier=float(np.where(failed, 1, (chances - right) ** 2).mean()),
+        cost=max(len(steps), *calls) + sum("reasoning" in step.signature.fields for step in steps) / 2,
+        demos=sum(len(step.demos) for step in steps),
+        charge=call_cost * fmean(calls) / risk.unit,
+        doubts=diagnose(_order_of(table, held_out)[ran], right[ran])[1],
+        failure=results[int(failed.argmax())].error if failed.mean() > 0.5 else None,
+        worth=table.worth,
+        losses=list(map(_log_loss, raw)),
+    )
+    return assessment, variant(chain, calibrator=fit_calibrator(table)) if calibrated else chain
 
 
 def choose(assessments: Sequence[Assessment]) -> int:
-    """The winner's index. Within noise of the best S, the cheapest wins; among those, the steadier measure decides."""
-    return max(_level(assessments), key=lambda index: (-assessments[index].cost, assessments[index].rank, -index))
+    """The winner's index. One that makes more calls must win by more than noise."""
+    return choice.choose([one.merit for one in assessments], min(one.worth for one in assessments))
 
 
 def choose_set(assessments: Sequence[Assessment]) -> int:
-    """Among one chain's sets of demonstrations. Within noise of the best S, the least log loss wins.
-
-    Demonstrations lengthen every prompt, so they must beat having none by more than noise.
-    """
-    level = _level(assessments)
-    best = min(level, key=lambda index: assessments[index].log_loss)
-    plainest = min(level, key=lambda index: (assessments[index].demos, assessments[index].log_loss))
-    gains = [a - b for a, b in zip(assessments[plainest].losses, assessments[best].losses, strict=True)]
-    error = stdev(gains) / math.sqrt(len(gains) * assessments[best].worth) if len(gains) > 1 else math.inf
-    return best if fmean(gains) > error + 1e-9 else plainest
-
-
-def _level(assessments: Sequence[Assessment]) -> list[int]:
-    best = max(assessments, key=lambda assessment: assessment.net)
-    return [index for index, other in enumerate(assessments) if best.net - other.net <= NOISE * noise(best, other)]
+    """Among one chain's sets of demonstrations, where log loss is the stand-in. They lengthen every prompt."""
+    fewest = min(one.demos for one in assessments)
+    merits = [one.merit._replace(stand_in=np.negative(one.losses), price=one.demos > fewest) for one in assessments]
+    return choice.choose(merits, assessments[0].worth, LESSER_NOISE)
 
 
 def noise(first: Assessment, second: Assessment) -> float:
     """The standard error of the difference in S, on the questions that both have seen."""
-    gaps = [a - b for a, b in zip(first.points, second.points, strict=False)]
-    return stdev(gaps) / math.sqrt(len(gaps) * min(first.worth, second.worth)) if len(gaps) > 1 else math.inf
+    return choice.paired_lead(first.points, second.points, min(first.worth, second.worth))[1]
+
+
+def _order_of(table: Table, held_out: Beliefs) -> np.ndarray:
+    """One signal as it came, since each fold puts it on a scale of its own; or several, as they were combined."""
+    [scores] = table.scores
+    return scores.signals[:, 0] if len(scores.signal_names) == 1 else held_out.raw
 
 
 def _log_loss(result: Result) -> float:
@@ -149,48 +152,33 @@ def _log_loss(result: Result) -> float:
     question, confidence = result.question, result.confidence
     if confidence is None:
         probability = 0.0
-    elif result.token_probabilities and question.choices:
+    elif any(result.token_probabilities.values()) and question.choices:
         probability = result.token_probabilities.get(str(question.answer), 0) / sum(result.token_probabilities.values())
     else:
         probability = confidence if result.guess_is_right else (1 - confidence) / max(len(question.choices) - 1, 3)
-    return -math.log(max(probability, LEAST_PROBABILITY))
+    return -float(np.log(max(probability, LEAST_PROBABILITY)))
 
 
-def _chance(chain: Chain, result: Result) -> float:
-    if result.confidence is None or chain.calibrator is None:
-        return 0.0
-    return chain.calibrator.probability(raw_confidence(chain, result))
-
-
-def _within_cap(results: Sequence[Result], chances: Sequence[float], cap: float) -> list[Result]:
+def _within_cap(chances: np.ndarray, cap: float) -> np.ndarray:
     """About what an error cap will leave of the answers. At a low risk, only this shows what a signal is worth."""
-    ordered = sorted(chances, reverse=True)
-    answers = sum(right >= count * (1 - cap) for count, right in enumerate(accumulate(ordered), 1))
-    lowest = ordered[answers - 1] if answers else math.inf
-    return [
-        replace(result, outcome="refused") if result.action == "answer" and chance < lowest else result
-        for result, chance in zip(results, chances, strict=True)
-    ]
+    ordered = np.sort(chances)[::-1]
+    answers = np.sum(np.cumsum(ordered) >= np.arange(1, len(ordered) + 1) * (1 - cap))
+    within: np.ndarray = chances >= (ordered[answers - 1] if answers else np.inf)
+    return within
 
 
-def _decided(chains: Sequence[Chain], raw: Sequence[Result], runner: Runner) -> list[Result]:
-    """Take each decision again with its fold's chain. No guess or confidence is paid for twice."""
-    risk, is_arithmetic = Risk.parse(chains[0].risk), isinstance(chains[0].expected_value, ExactExpectedValue)
+def _decided(
+    chain: Chain, raw: Sequence[Result], beliefs: Beliefs, candidates: Sequence[Candidates], runner: Runner
+) -> list[Result]:
+    """Each row's last step. No guess or confidence is paid for twice."""
+    risk = Risk.parse(chain.risk)
 
-    def again(job: tuple[Result, Chain]) -> Result:
-        first, chain = job
-        if first.error:
-            return first
-        if not is_arithmetic:
-            return runner.decide(chain, first.question, risk)
-        read, chance = reread(chain, first), _chance(chain, first)
-        guess = Guess(read.best_guess or "", token_probabilities=read.token_probabilities)
-        belief = Belief(chance, chain.runners_up(guess, first.question.choices, chance) if chain.runners_up else {})
-        decision = chain.weigh(first.question.question, list(first.question.choices), guess, belief, risk)
-        return Result.of(first.question, decision, first.spend, runner.match)
+    def conclude(row: int, question: str, choices: list[str], risk: Risk) -> Decision:
+        return chain.conclude(
+            question.strip(), choices, reading_of(raw[row]), beliefs[row : row + 1], candidates[row], risk
+        )
 
-    results = []
-    for result in ordered_map(again, zip(raw, chains, strict=True), 1 if is_arithmetic else runner.threads):
-        runner.tick()
-        results.append(result)
-    return results
+    def decide(row: int) -> Result:
+        return raw[row] if raw[row].error else runner.decide_untraced(partial(conclude, row), raw[row].question, risk)
+
+    return runner.each(decide, range(len(raw)), is_quick=not chain.expected_value.predictors())

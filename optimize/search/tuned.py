@@ -11,11 +11,11 @@ from demur.models.model import TOP_TOKENS
 from demur.optimize.calibration.chain import variant
 from demur.optimize.search.assess import assess, choose
 from demur.optimize.search.optimizer import Found, Trial
-from demur.payoffs import LabelRisk
 from demur.programs.chain import Chain
 from demur.programs.signals.token_probability import TokenProbability
 from demur.programs.skills.expected_value import ExactExpectedValue
 from demur.question import Question
+from demur.risk import Risk
 
 
 def finish_tuned(tuned: Chain, first: Found, validation: Sequence[Question], runner: Runner, **judging: Any) -> Found:
@@ -27,7 +27,7 @@ def finish_tuned(tuned: Chain, first: Found, validation: Sequence[Question], run
         by_token = {"answer": answer, "confidence": TokenProbability(), "expected_value": ExactExpectedValue()}
         variants["tuned, calibrated token probability"] = _with(tuned, by_token), True
     variants["tuned, calibrated stated confidence"] = _with(tuned, {"expected_value": ExactExpectedValue()}), True
-    if not isinstance(tuned.risk, LabelRisk):  # the model is told only the three payoffs
+    if not Risk.parse(tuned.risk).is_by_label:  # the model is told only the three payoffs
         variants["tuned"] = _with(tuned, {}), False
 
     chains, trials, ran_out = [first.winner], list(first.trials), False

@@ -36,12 +36,18 @@ class ExactExpectedValue(dspy.Module):
     """Arithmetic: answer when the probability is above the break-even point. It costs no call."""
 
     def forward(self, question: str, choices: list[str], guess: Guess, belief: Belief, risk: Risk) -> Decision:
-        return by_table(risk, belief, guess) if isinstance(risk, LabelRisk) else by_arithmetic(risk, belief, guess)
+        return by_expected_value(risk, belief, guess)
+
+
+def by_expected_value(risk: Risk, belief: Belief, guess: Guess | None) -> Decision:
+    return (
+        by_table(risk, belief, guess) if guess and isinstance(risk, LabelRisk) else by_arithmetic(risk, belief, guess)
+    )
 
 
 def by_table(risk: LabelRisk, belief: Belief, guess: Guess) -> Decision:
     """The best of all actions, which need not be the likeliest label."""
-    if guess.answer in risk.refuse_labels:
+    if not risk.may_give(guess.answer):
         return Decision.of(False, for_a_person(guess.answer), risk, guess, belief)
     probabilities = belief.of_each(guess, risk.labels)
     best, worth, refusing = risk.worths(probabilities)

@@ -1,6 +1,6 @@
 """program.json, formats 1 to 4: what it may hold, and how it becomes a chain again. Reading it runs no code."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import asdict
 from typing import Annotated, Any, Literal, Self
 
@@ -9,28 +9,35 @@ from pydantic import BeforeValidator, Field, ValidationError, model_validator
 
 from demur.errors import InputError
 from demur.models.model import NO_MODEL, ModelCard
-from demur.payoffs import ANY, Cell, LabelRisk
+from demur.payoffs import ANY, Cell, with_table
 from demur.programs.caps import Caps
 from demur.programs.cascade import Cascade
 from demur.programs.chain import Chain
-from demur.programs.handover import MEMORY, Handover
+from demur.programs.handover import MEMORY
 from demur.programs.reference import Reference
-from demur.programs.runners_up import RunnersUp
 from demur.programs.signals.registry import Setting, is_built_in, registered
-from demur.programs.skills.adviser import Adviser
 from demur.programs.skills.answer import Answer
-from demur.programs.skills.confidence import CombinedConfidence, Combiner
+from demur.programs.skills.confidence import CombinedConfidence, Combiner, GuessConfidence
 from demur.programs.skills.expected_value import ExactExpectedValue, ReasonedExpectedValue
-from demur.programs.skills.memory import Memory
 from demur.programs.skills.module import OwnModule
+from demur.programs.skills.recall import Recall
+from demur.programs.skills.shortlist import ShortlistAnswer
 from demur.programs.storage import records
-from demur.programs.storage.memory_record import SavedAdviser, SavedMemory, describe_adviser, describe_memory
+from demur.programs.storage.calibration_record import (
+    SavedCalibrator,
+    SavedHandover,
+    describe_calibrator,
+    describe_handover,
+)
+from demur.programs.storage.memory_record import SavedRecall, SavedShortlist, describe_recall, describe_shortlist
 from demur.programs.storage.module_record import SavedModule, describe_module
 from demur.programs.storage.records import Demo, Probability, Record, describe_step, restore_step
 from demur.question import Task
+from demur.released.formats import upgraded
+from demur.released.memory import Adviser, Memory, SavedAdviser, SavedMemory
 from demur.risk import Risk
 
-FORMAT = 4  # each format only adds to the last, so older files read as they are
+FORMAT = 4  # `upgraded` brings older files to it
 SKILLS = ("answer", "confidence", "expected_value")
 
 
@@ -55,7 +62,6 @@ class _Answer(Record):
     logprobs: bool
     sheet: bool = False
     states_confidence: bool = False
-    bias: list[Annotated[float, Field(ge=-100, le=100)]] = Field(default_factory=list)
     demos: list[_AnswerDemo]
 
 
@@ -68,6 +74,10 @@ class _Reasoned(Record):
 
 class _Arithmetic(Record):
     kind: Literal["arithmetic"]
+
+
+class _WithGuess(Record):
+    kind: Literal["with-guess"]
 
 
 class _Custom(Record):
@@ -85,8 +95,9 @@ def _as_signal(record: Any) -> Record:
 
 
 def _as_confidence(record: Any) -> Record:
-    is_combined = isinstance(record, dict) and record.get("kind") == "combined"
-    return _Combined.model_validate(record) if is_combined else _as_signal(record)
+    forms: dict[object, type[Record]] = {"combined": _Combined, "with-guess": _WithGuess}
+    form = forms.get(str(record.get("kind"))) if isinstance(record, dict) else None
+    return form.model_validate(record) if form else _as_signal(record)
 
 
 class _Combined(Record):
@@ -105,9 +116,8 @@ class _Stage(Record):
     """One of a cascade's stages after the first."""
 
     model: ModelCard
-    answer: Annotated[_Answer | SavedAdviser | SavedModule | _Custom, Field(discriminator="kind")]
+    answer: Annotated[_Answer | SavedShortlist | SavedAdviser | SavedModule | _Custom, Field(discriminator="kind")]
     confidence: Annotated[Record, BeforeValidator(_as_confidence)]
-    runners_up: RunnersUp | None
 
 
 class SavedProgram(Record):
@@ -117,18 +127,21 @@ class SavedProgram(Record):
     task: Task
     payoffs: list[Cell] = Field(default_factory=list)
     refuse_labels: list[str] = Field(default_factory=list)
-    answer: Annotated[_Answer | SavedMemory | SavedModule | _Custom, Field(discriminator="kind")]
+    answer: Annotated[_Answer | SavedRecall | SavedMemory | SavedModule | _Custom, Field(discriminator="kind")]
     confidence: Annotated[Record, BeforeValidator(_as_confidence)]
-    calibrator: records.SavedCalibrator | None
-    runners_up: RunnersUp | None = None
+    calibrator: SavedCalibrator | None
     caps: Caps | None = None
     expected_value: Annotated[_Reasoned | _Arithmetic | _Custom, Field(discriminator="kind")]
     takes_blind_gains: bool
     fitted_on: list[str]  # digests of the questions, never their text
     offered: list[str] = Field(default_factory=list)  # the models that it was chosen among, in the order given
     later: list[_Stage] = Field(default_factory=list)
-    handover: Handover | None = None
+    handover: SavedHandover | None = None
     reference: Reference | None = None
+
+    @property
+    def stakes(self) -> Risk:
+        return with_table(self.risk, list(self.task.labels), self.payoffs, self.refuse_labels)
 
     @property
     def cards(self) -> list[ModelCard]:
@@ -144,7 +157,7 @@ class SavedProgram(Record):
         named = {name for cell in self.payoffs for name in cell[:2]} - {ANY, None}
         if not {*named, *self.refuse_labels} <= set(self.task.labels):
             raise ValueError("the payoffs name a label that the task does not have")
-        if isinstance(self.answer, SavedMemory):
+        if isinstance(self.answer, SavedRecall):
             self.answer.index(self.task)
         steps = [(skill, getattr(self, skill)) for skill in SKILLS]
         steps += [("confidence", signal) for signal in getattr(self.confidence, "signals", {}).values()]
@@ -172,7 +185,7 @@ def to_state(
         "refuse_labels": getattr(chain.risk, "refuse_labels", ()),
         "task": asdict(chain.task),
         **_describe_stage(chain),
-        "calibrator": records.describe_calibrator(chain.calibrator),
+        "calibrator": describe_calibrator(chain.calibrator),
         "caps": chain.caps and asdict(chain.caps),
         "expected_value": _describe(chain.expected_value),
         "takes_blind_gains": chain.takes_blind_gains,
@@ -182,9 +195,9 @@ def to_state(
         state["offered"] = offered
     if reference:
         state["reference"] = asdict(reference)
-    if isinstance(chain, Cascade):
+    if chain.handover:
         state["later"] = [{"model": asdict(chain.cards[name]), **_describe_stage(s)} for name, s in chain.later.items()]
-        state["handover"] = asdict(chain.handover)
+        state["handover"] = describe_handover(chain.handover)
     # A list, so that the order of the labels survives tools that sort an object's keys.
     state["task"]["labels"] = [list(label) for label in chain.task.labels.items()]
     if not chain.task.first_naming:
@@ -201,11 +214,11 @@ def from_state(state: object, source: str) -> SavedProgram:
     body = records.unsealed(state, source, "program", FORMAT, if_edited)
     try:
         task = {"first_naming": body["format"] < 3, **body["task"], "labels": dict(body["task"]["labels"])}
-        return SavedProgram.model_validate(body | {"task": task})
+        return SavedProgram.model_validate((body if body["format"] == FORMAT else upgraded(body)) | {"task": task})
     except ValidationError as error:
         raise records.invalid(source, "program", error) from None
     except (KeyError, TypeError, ValueError):
-        raise InputError(f"{source} is not a valid program: its task is malformed.") from None
+        raise InputError(f"{source} is not a valid program: its task or its stages are malformed.") from None
 
 
 def to_chain(
@@ -213,13 +226,8 @@ def to_chain(
 ) -> Chain:
     """The file records the user's own code by name only: `parts` holds their skills, and `own` their signals."""
     check_skills(parts)
-    risk, by_label = saved.risk, (tuple(saved.payoffs), tuple(saved.refuse_labels))
-    if any(by_label):
-        risk = LabelRisk(risk.correct, risk.wrong, risk.refuse, tuple(saved.task.labels), *by_label)
-    task, last_step = (
-        saved.task,
-        parts.get("expected_value") or _build(saved.expected_value, "expected_value", saved.task),
-    )
+    task, risk = saved.task, saved.stakes
+    last_step = parts.get("expected_value") or _build(saved.expected_value, "expected_value", task)
 
     def built(stage: SavedProgram | _Stage) -> Chain:
         if isinstance(stage.answer, SavedModule):
@@ -227,16 +235,14 @@ def to_chain(
         else:
             answer = parts.get("answer") or _build(stage.answer, "answer", task)
         confidence = parts.get("confidence") or _build_confidence(stage.confidence, Setting(task, answer), own or {})
-        chain = Chain(answer, confidence, last_step, takes_blind_gains=saved.takes_blind_gains, task=task, risk=risk)
-        chain.runners_up = stage.runners_up
-        return chain
+        return Chain(answer, confidence, last_step, takes_blind_gains=saved.takes_blind_gains, task=task, risk=risk)
 
     chain = built(saved)
     chain.calibrator, chain.caps = saved.calibrator.build() if saved.calibrator else None, saved.caps
     if not saved.handover:
         return chain
     cards = {card.name: card for card in saved.cards if card != NO_MODEL}
-    return Cascade(chain, {stage.model.name: built(stage) for stage in saved.later}, saved.handover, cards)
+    return Cascade(chain, {stage.model.name: built(stage) for stage in saved.later}, saved.handover.build(), cards)
 
 
 def check_skills(names: Iterable[str]) -> None:
@@ -260,50 +266,65 @@ def check_parts(parts: Mapping[str, dspy.Module]) -> None:
 def own_parts(chain: Chain) -> dict[str, dspy.Module]:
     """The skills that are the user's own modules."""
     skills = {skill: getattr(chain, skill) for skill in SKILLS}
-    return {
-        skill: module
-        for skill, module in skills.items()
-        if type(module) is OwnModule or (type(module) is not Memory and _describe(module)["kind"] == "custom")
-    }
+    return {skill: module for skill, module in skills.items() if type(module) is OwnModule or not _is_built_in(module)}
 
 
 def own_signals(chain: Chain) -> dict[str, dspy.Module]:
     """The signals that are the user's own code."""
-    skills = [stage.confidence for stage in (chain, *getattr(chain, "later", {}).values())]
+    skills = [stage.confidence for stage in chain.stages.values()]
     combined = [named for skill in skills if type(skill) is CombinedConfidence for named in skill.signals.items()]
-    return {name: signal for name, signal in combined if _describe(signal)["kind"] == "custom"}
+    return {name: signal for name, signal in combined if not _is_built_in(signal)}
 
 
 def _describe_stage(chain: Chain) -> dict[str, Any]:
-    runners_up = chain.runners_up and asdict(chain.runners_up)
-    return {"answer": _describe(chain.answer), "confidence": _describe(chain.confidence), "runners_up": runners_up}
+    return {"answer": _describe(chain.answer), "confidence": _describe(chain.confidence)}
 
 
 def _describe(skill: dspy.Module) -> dict[str, Any]:
-    kind = type(skill)  # exact types: a subclass is the user's own code
-    if kind is Answer:
-        settings = {"logprobs": "logprobs" in skill.step.config, "sheet": skill.sheet, "bias": skill.bias}
-        settings["states_confidence"] = skill.states_confidence
-        return {"kind": "model", "reasoning": skill.step.reasons, **settings, **describe_step(skill.step, _AnswerDemo)}
-    if kind is Memory:
-        return describe_memory(skill)
-    if kind is Adviser:
-        return {"kind": "adviser", **describe_adviser(skill)}
-    if kind is OwnModule:
-        return describe_module(skill)
-    if kind is ReasonedExpectedValue:
-        return {"kind": "model", "reasoning": skill.step.reasons, **describe_step(skill.step, _PayoffDemo)}
-    if kind is ExactExpectedValue:
-        return {"kind": "arithmetic"}
-    if kind is CombinedConfidence:
-        described = {name: _describe(signal) for name, signal in skill.signals.items()}
-        return {"kind": "combined", "signals": described, "combiner": asdict(skill.combiner)}
-    return dict(skill.saved()) if is_built_in(skill) else {"kind": "custom", "name": kind.__qualname__}
+    if not _is_built_in(skill):
+        return {"kind": "custom", "name": type(skill).__qualname__}
+    return _DESCRIBERS.get(type(skill), lambda signal: dict(signal.saved()))(skill)
+
+
+def _is_built_in(skill: dspy.Module) -> bool:
+    """By exact type: a subclass is the user's own code."""
+    return type(skill) in _DESCRIBERS or is_built_in(skill)
+
+
+def _describe_answer(skill: Answer) -> dict[str, Any]:
+    asking = {"reasoning": skill.step.reasons, "logprobs": "logprobs" in skill.step.config, "sheet": skill.sheet}
+    step = describe_step(skill.step, _AnswerDemo)
+    return {"kind": "model", **asking, "states_confidence": skill.states_confidence, **step}
+
+
+def _describe_reasoned(skill: ReasonedExpectedValue) -> dict[str, Any]:
+    return {"kind": "model", "reasoning": skill.step.reasons, **describe_step(skill.step, _PayoffDemo)}
+
+
+def _describe_combined(skill: CombinedConfidence) -> dict[str, Any]:
+    signals = {name: _describe(signal) for name, signal in skill.signals.items()}
+    return {"kind": "combined", "signals": signals, "combiner": asdict(skill.combiner)}
+
+
+_DESCRIBERS: dict[type, Callable[[Any], dict[str, Any]]] = {
+    Answer: _describe_answer,
+    Recall: describe_recall,
+    ShortlistAnswer: describe_shortlist,
+    OwnModule: describe_module,
+    CombinedConfidence: _describe_combined,
+    GuessConfidence: lambda _: {"kind": "with-guess"},
+    ReasonedExpectedValue: _describe_reasoned,
+    ExactExpectedValue: lambda _: {"kind": "arithmetic"},
+    Memory: Memory.saved,
+    Adviser: Adviser.saved,
+}
 
 
 def _build_confidence(record: Any, setting: Setting, own: Mapping[str, dspy.Module]) -> dspy.Module:
     if isinstance(record, _Custom):
         raise _not_handed_over(record, "confidence")
+    if isinstance(record, _WithGuess):
+        return GuessConfidence()
     if not isinstance(record, _Combined):
         return registered()[record.kind].restored(record, setting)
     built = {}
@@ -318,16 +339,15 @@ def _build_confidence(record: Any, setting: Setting, own: Mapping[str, dspy.Modu
 
 
 def _build(
-    record: _Answer | SavedMemory | SavedAdviser | _Reasoned | _Arithmetic | _Custom, skill: str, task: Task
+    record: _Answer | SavedRecall | SavedShortlist | _Reasoned | _Arithmetic | _Custom, skill: str, task: Task
 ) -> dspy.Module:
     module: dspy.Module
     match record:
         case _Answer():
             module = Answer(task, **record.model_dump(include={"reasoning", "logprobs", "sheet", "states_confidence"}))
-            module.bias = tuple(record.bias)
         case _Reasoned():
             module = ReasonedExpectedValue(task, reasoning=record.reasoning)
-        case SavedMemory() | SavedAdviser():
+        case SavedRecall() | SavedShortlist():
             return record.build(task)
         case _Arithmetic():
             return ExactExpectedValue()

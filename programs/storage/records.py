@@ -3,14 +3,12 @@
 import hashlib
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any
 
 import dspy
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from demur.errors import InputError
-from demur.programs.calibrator import Calibrator, CurveCalibrator, LogisticCalibrator
 from demur.programs.skills.step import Step
 from demur.signatures.adapter import usable_demos
 
@@ -35,38 +33,6 @@ def describe_step(step: Step, demo_type: type[Demo]) -> dict[str, Any]:
 def restore_step(step: Step, instructions: str, demos: Sequence[Demo] = ()) -> None:
     step.signature = step.signature.with_instructions(instructions)
     step.demos = [dspy.Example(**demo.model_dump(exclude_unset=True)) for demo in demos]
-
-
-class _Logistic(Record):
-    kind: Literal["logistic"]
-    slope: float
-    intercept: float
-
-    def build(self) -> Calibrator:
-        return LogisticCalibrator(self.slope, self.intercept)
-
-
-class _Curve(Record):
-    kind: Literal["curve"]
-    confidences: list[Probability]
-    probabilities: list[Probability]
-    exact: bool = False
-
-    def build(self) -> Calibrator:
-        return CurveCalibrator(tuple(self.confidences), tuple(self.probabilities), self.exact)
-
-    @model_validator(mode="after")
-    def _is_a_curve(self) -> Self:
-        self.build()
-        return self
-
-
-SavedCalibrator = Annotated[_Logistic | _Curve, Field(discriminator="kind")]
-
-
-def describe_calibrator(calibrator: Any) -> dict[str, Any] | None:
-    kind = "curve" if isinstance(calibrator, CurveCalibrator) else "logistic"
-    return {"kind": kind, **asdict(calibrator)} if calibrator else None
 
 
 def sealed(state: Mapping[str, Any]) -> dict[str, Any]:

@@ -9,7 +9,8 @@ import demur
 from demur import Risk
 from demur.data.logs import as_log, read_log
 from demur.data.repeats import Repeats
-from demur.optimize.calibrate import fit_policy, shuffled_by_question
+from demur.optimize.policy.one_model import fit_policy
+from demur.optimize.policy.tables import table_of_log
 
 from scripted import Student, item, items, scripted
 
@@ -45,7 +46,8 @@ def test_a_log_with_repeats_breaks_the_error_cap_in_at_most_5_percent_of_fits(co
         for _ in range(150 if error_rate > 0.1 else 10):
             rows = np.repeat(np.arange(300), copies(rng))
             log = as_log(rng.random(300)[rows], (rng.random(300) > error_rate)[rows], ids=rows)
-            raw, right, repeats = shuffled_by_question(log, log.repeats)
+            table = table_of_log(log)
+            raw, right, repeats = table.scores[0].confidence, table.right[:, 0], table.repeats
             certified[error_rate] += bool(fit_policy(raw, right, 0.1, None, repeats)[1].certified)
     assert certified[0.101] <= 7 and certified[0.01] >= 8
 

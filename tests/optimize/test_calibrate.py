@@ -14,7 +14,7 @@ from demur import InputError, Risk
 from demur.eval.scoring.intervals import mean_interval, rows_to_settle
 from demur.optimize.calibrate import answers, fit_policy
 from demur.optimize.calibration.caps import fewest_answers
-from demur.optimize.calibration.curve import fit_curve, probabilities
+from demur.optimize.calibration.curve import fit_curve
 from demur.optimize.calibration.diagnosis import ConfidenceWarning
 
 from conftest import ROOT
@@ -43,7 +43,7 @@ def write(path, header, cells):
 
 def test_the_curve_undoes_overconfidence():
     raw, chance, right = world(20_000)
-    assert np.abs(probabilities(fit_curve(raw, right), raw) - chance).mean() < 0.01
+    assert np.abs(fit_curve(raw, right).apply(raw) - chance).mean() < 0.01
 
 
 def test_with_enough_labels_it_follows_a_shape_that_no_prior_expects():

@@ -9,7 +9,7 @@ from demur.eval.reports.cascade import cascade_table
 from demur.eval.reports.compile.routing import first_screen, memory_notes, routing_report, routing_tables
 from demur.eval.reports.compile.tables import main_table, page_tables
 from demur.eval.reports.files import REPORT_FORMAT, Section, as_json, page, rendered, write_together
-from demur.eval.reports.tables import number, reasoning_caption
+from demur.eval.reports.tables import reasoning_caption
 from demur.eval.scoring.intervals import rows_to_settle
 from demur.eval.scoring.runner import PREDICTION_COLUMNS, Result
 from demur.eval.scoring.score import (
@@ -27,7 +27,6 @@ from demur.eval.scoring.score import (
 from demur.models.model import Model
 from demur.models.prices import price_of, spending
 from demur.programs.program import Program
-from demur.programs.skills.memory import calls_a_model
 from demur.reports import CompileReport, Difference, Example, RunFields
 from demur.risk import Risk
 from demur.spreadsheet import as_csv
@@ -59,11 +58,11 @@ def held_out_report(run: RunFields, results: Results, program: Program, risk: Ri
         notes.append(verdict.frequent_note(run["frequent"], is_unlearnt="memory" in run and not run["test_data"]))
     if caps := run.get("caps"):
         notes += [*caps["notes"], verdict.under_caps(methods["compiled"], differences["uncapped"])]
-    if call_cost := run.get("call_cost"):
+    if run.get("call_cost") or run.get("model_cost"):
         for fields in methods.values():
-            fields["after_call_cost"] = headline(fields) - call_cost * fields["calls_per_decision"] / risk.unit
-        after = ", ".join(f"{name} {number(fields['after_call_cost'])}" for name, fields in methods.items())
-        notes.append(f"After paying {call_cost:g} for each call: {after}.")
+            fields.setdefault("after_call_cost", headline(fields))
+        cost = fmean(result.cost for result in compiled)
+        notes.append(f"These figures are after the cost of the calls, which is {cost:.3g} for one of its decisions.")
     notes += [f"On the validation split: {warning}" for warning in run.get("warnings", ())]
     if "calibrated" in results and "chain" in results:
         gains = {
@@ -146,7 +145,7 @@ def write_outputs(
         sections.append(Section([cascade_table(cascade, risk)], costs))
     sections.append(Section(page_tables(report), pictures))
     first = first_screen(report, results["compiled"], risk) if routes else None
-    source = report["model"] if calls_a_model(program) else "a memory"
+    source = report["model"] if program.calls_a_model else "a memory"
     title = f"demur: {source} on {report['test_data'] or report['data']} at risk {report['risk']}"
     predictions = ([name, *result.as_row()] for name, found in results.items() for result in found)
     state = program.dump_state()
@@ -162,7 +161,7 @@ def write_outputs(
 
 def _questions_to_settle(results: Results, versus_chain: Difference | None, risk: Risk) -> dict[str, int]:
     """For each open comparison that more questions like these would close, how many."""
-    ours, (worst, best) = points(results["compiled"], risk), point_range(risk)
+    ours, (worst, best) = points(results["compiled"], risk), point_range(risk, *results.values())
     more = {}
     if versus_chain and not verdict.direction(versus_chain):
         [first], [second] = where_both_ran([results["compiled"]], [results["chain"]])

@@ -10,7 +10,6 @@ from demur.eval.reports.verdict import direction
 from demur.eval.scoring.intervals import mean_interval
 from demur.eval.scoring.runner import Result
 from demur.eval.scoring.score import independent, over_refusing
-from demur.payoffs import LabelRisk
 from demur.reports import CompileReport, Confusion, Difference, MemoryReport, RoutingReport
 from demur.risk import Risk
 
@@ -27,11 +26,12 @@ def routing_report(results: Sequence[Result], risk: Risk) -> RoutingReport:
     errors, errors_interval = count([result.outcome == "wrong" for result in results])
     gain = over_refusing(results, risk)
     saving, *saving_interval = (PER * risk.unit * figure for figure in (gain["mean"], *gain["interval"]))
+    after = ", after the cost of the calls" * any(result.cost for result in results)
     return {
         "summary": (
             f"Of every {PER:,} questions it routes {_ranged(automated, automated_interval)} automatically, "
             f"{_ranged(errors, errors_interval)} of them wrongly, and saves {_ranged(saving, saving_interval)} against "
-            "people alone, in the units of your payoffs."
+            f"people alone, in the units of your payoffs{after}."
         ),
         "automated": automated,
         "automated_interval": automated_interval,
@@ -142,11 +142,14 @@ def routing_tables(report: CompileReport) -> list[Table]:
 
 def first_screen(report: CompileReport, results: Sequence[Result], risk: Risk) -> dict[str, Any]:
     """What routing.html shows: three figures, and the test rows that its slider decides anew."""
-    routing, never = report["routing"], getattr(risk, "refuse_labels", ())
-    rated = [r for r in results if r.confidence is not None and not r.error and r.best_guess not in never]
-    left_out = ["your payoffs by label"] * bool(isinstance(risk, LabelRisk) and risk.table) + ["the caps"] * bool(
-        report["caps"]
-    )
+    routing = report["routing"]
+    rated = [r for r in results if r.confidence is not None and not r.error and risk.may_give(r.best_guess)]
+    complications = {
+        "your payoffs by label": getattr(risk, "table", ()),
+        "the caps": report["caps"],
+        "the cost of the calls": any(result.cost for result in results),
+    }
+    left_out = [name for name, applies in complications.items() if applies]
     return {
         "cards": [
             (

@@ -11,7 +11,7 @@ from demur.eval.reports.tables import (
     skills_table,
     span,
 )
-from demur.eval.scoring.score import headline
+from demur.eval.scoring.score import headline, headline_interval
 from demur.reports import CompileReport, SearchReport, TrialReport
 from demur.risk import OUTCOMES, Risk
 
@@ -19,11 +19,12 @@ from demur.risk import OUTCOMES, Risk
 def main_table(report: CompileReport) -> Table:
     risk, n = Risk.parse(report["risk"]), report["split"]["test"]
     measure = "S" if risk.has_score else "Mean payoff"
+    measure += " after costs" * ("after_call_cost" in report["methods"]["compiled"])
     rows = [
         [
             name,
             number(headline(fields)),
-            span(fields["interval"]),
+            span(headline_interval(fields)),
             fields["n"],
             *(fields[outcome] for outcome in OUTCOMES),
         ]

@@ -30,7 +30,7 @@ def test_compile_certifies_on_a_fourth_split_and_the_cap_survives_every_risk_and
 
     program = demur.load("compiled", lm)
     with_demos = {call.n for call in lm.engine.calls if call.demos}
-    assert len(program.fitted_on) == 24 + 60 + 236 and len(with_demos) <= 60, "the search saw the fourth split"
+    assert len(program.fitted_on) == 32 + 60 + 236 and len(with_demos) <= 60, "the search saw the fourth split"
     for risk in ("1,0", "1,-8"):
         actions = [program(q.question, q.choices, risk).action for q in (item(1003), item(1008))]
         assert actions == ["answer", "refuse"]

@@ -9,10 +9,10 @@ import demur
 from demur import Risk
 from demur.eval.scoring.runner import Result, Runner
 from demur.models.connect import connect
-from demur.optimize.calibration.chain import fitted, raw_results, reread
-from demur.optimize.calibration.weights import fit_bias, fit_combiner, fit_runners_up
+from demur.optimize.calibration.calibrator import fit_bias, fit_calibrator, fit_combiner
+from demur.optimize.calibration.chain import evidence, fitted, raw_results
+from demur.optimize.calibration.table import Table
 from demur.programs.chain import Chain
-from demur.programs.decision import Guess
 from demur.programs.program import Program
 from demur.programs.signals.own import own_signals
 from demur.programs.signals.token_probability import TokenProbability
@@ -23,13 +23,17 @@ from demur.programs.skills.expected_value import ExactExpectedValue
 from scripted import Reply, Student, item, items, scripted
 
 
+def table_of(results):
+    return Table.of_results([results], demur.Task())[0]
+
+
 def test_the_combiner_uses_two_signals_and_ignores_noise_and_backward_ones():
     rng = np.random.default_rng(0)
     odds = rng.normal(size=(3000, 4))
     right = rng.random(3000) < 1 / (1 + np.exp(-odds @ [2, 1, 0, -1]))
     readings = [dict(zip("abcd", 1 / (1 + np.exp(-row)), strict=True)) for row in odds]
-    results = [Result(item(0), "refused", "", ok, 0.5, signals=row) for row, ok in zip(readings, right, strict=True)]
-    weights = [weight.weight for weight in fit_combiner(results).weights.values()]
+    results = [Result(item(n), "refused", "", right[n], 0.5, signals=row) for n, row in enumerate(readings)]
+    weights = [weight.weight for weight in fit_combiner(table_of(results)).weights.values()]
     assert weights == pytest.approx([1.7, 0.85, 0, 0], abs=0.2) and min(weights) > 0
 
 
@@ -88,28 +92,25 @@ def guessed(rng, count, sharpness=1.0, bias=0.0):
     return results
 
 
-def test_runners_up_are_calibrated_or_not_shown():
-    misses = [result for result in guessed(np.random.default_rng(0), 3000, sharpness=4) if not result.guess_is_right]
-
-    def runners_up(fit, result):
-        guess = Guess(result.best_guess, token_probabilities=result.token_probabilities)
-        return fit(guess, result.question.choices, 0)
-
-    fit = fit_runners_up(misses[:300])
-    seconds = [(max(runners_up(fit, r).items(), key=lambda rival: rival[1]), r.question.answer) for r in misses[300:]]
-    stated, real = np.mean([(p, rival == gold) for (rival, p), gold in seconds], axis=0)
-    assert stated == pytest.approx(real, abs=0.05)
-    assert runners_up(fit_runners_up(misses[:3]), misses[0]) == {}
+def test_runners_up_are_calibrated_or_not_shown_and_never_pass_the_guess():
+    table = table_of(guessed(np.random.default_rng(0), 3000, sharpness=4))
+    new = table[1000:]
+    beliefs = fit_calibrator(table[:1000]).read(new.scores[0])
+    second = beliefs.rivals.argmax(axis=1)
+    assert beliefs.chance_of(second).mean() == pytest.approx(new.is_right(second).mean(), abs=0.02)
+    assert (beliefs.distribution().argmax(axis=1) == beliefs.guess).all()
+    assert beliefs.distribution().sum(axis=1) == pytest.approx(1)
+    assert not fit_calibrator(table[:6]).read(new.scores[0]).rivals.any()
 
 
 def test_a_bias_among_the_letters_is_taken_out_and_none_is_made_up(tmp_path):
     rng, bias = np.random.default_rng(0), np.array([3.0, 0, 0, -3])
-    assert fit_bias(guessed(rng, 1000, 2, bias)) == pytest.approx(bias, abs=0.5)
-    assert sum(bool(fit_bias(guessed(rng, 100, 3))) for _ in range(20)) <= 2
+    assert fit_bias(table_of(guessed(rng, 1000, 2, bias))) == pytest.approx(bias, abs=0.5)
+    assert sum(bool(fit_bias(table_of(guessed(rng, 100, 3)))) for _ in range(20)) <= 2
 
     chain, new = fitted(chain_with(TokenProbability()), guessed(rng, 150, 2, bias)), guessed(rng, 2000, 2, bias)
-    assert np.mean([reread(chain, r).guess_is_right - r.guess_is_right for r in new]) > 0.03
+    assert evidence(chain, new)[1].mean() - np.mean([r.guess_is_right for r in new]) > 0.03
     lm = scripted(lambda call: Reply("ANSWER: A", 0.6))
     Program(chain, connect(lm).card).save(path := tmp_path / "program.json")
     assert demur.load(path, lm)("Which?", list("wxyz")).best_guess == "x"
-    assert json.loads(path.read_text())["format"] == 3
+    assert json.loads(path.read_text())["format"] == 4

@@ -8,7 +8,6 @@ import pandas
 import pytest
 
 import demur
-from demur.programs.handover import Handover
 
 from endpoint import error
 from routing import LABELS, tickets, words
@@ -119,9 +118,7 @@ def test_the_cap_on_calls_is_for_all_models_together():
 def test_dollar_payoffs_are_charged_the_listed_prices_of_the_measured_tokens(monkeypatch):
     from demur.models.prices import Price
 
-    monkeypatch.setattr(
-        "demur.optimize.cascade.costs.price_of", lambda card: Price(1e-3 if "big" in card.name else 1e-5, 1e-3)
-    )
+    monkeypatch.setattr("demur.models.costs.price_of", lambda card: Price(1e-3 if "big" in card.name else 1e-5, 1e-3))
     costs = compiled(model_cost="usd")[0].report["cascade"]["costs"]
     assert costs == pytest.approx({"x/big": 0.11, "x/small": 0.011})
     monkeypatch.undo()
@@ -129,7 +126,7 @@ def test_dollar_payoffs_are_charged_the_listed_prices_of_the_measured_tokens(mon
         compiled(model_cost="usd", dry_run=True)
 
 
-def test_a_memory_is_the_free_first_stage(monkeypatch):
+def test_a_memory_is_the_free_first_stage():
     def expert(call):
         if call.labels != ["ANSWER"]:
             return Student()(call).text.replace("ANSWER: ", "ANSWER: billing\nX: ")
@@ -142,9 +139,6 @@ def test_a_memory_is_the_free_first_stage(monkeypatch):
     program = demur.load("program.json", lm, embedder=words)
     decisions = program.batch(["item 1002 about fraud fraud-1", "item 1003 about something"])
     assert [(one.answer, one.model) for one in decisions] == [("fraud", "memory"), ("legal", "scripted/model")]
-    with monkeypatch.context() as patch:  # the stage is reached, and has no need to call its model
-        patch.setattr(Handover, "asks_next", lambda *_: True)
-        assert program("item 1002 about fraud fraud-1").model == "memory"
 
 
 def test_a_refit_weighs_the_stages_anew_and_compare_says_why_it_cannot_run_them():

@@ -3,10 +3,10 @@ import pytest
 
 import demur
 from demur.models.connect import connect
+from demur.models.costs import Costs
 from demur.models.meter import Spend
 from demur.models.model import ModelCard
 from demur.models.several import addresses_by_name, connect_each
-from demur.optimize.cascade.costs import Costs
 from demur.programs.binding import Binding
 
 from modules import lm_at

@@ -50,7 +50,9 @@ class Costs:
         return cls(named, USD in listed and not isinstance(given, Mapping), otherwise, named.keys() - models)
 
     def of(self, spend: Spend) -> float:
-        return sum(self.of_calls(card, its) for card, its in (spend.by_model or {}).items())
+        if spend.by_model is None:
+            return spend.calls * self.otherwise
+        return sum(self.of_calls(card, its) for card, its in spend.by_model.items())
 
     def of_calls(self, card: ModelCard, spend: Spend) -> float:
         if not self.in_dollars or self._given(card.name) is not None:

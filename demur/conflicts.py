@@ -1,0 +1,59 @@
+"""The settings that do not go together. All others do. docs/commands.md lists these same messages."""
+
+from collections.abc import Callable
+
+from demur.errors import InputError
+from demur.options import DEFAULT_OPTIMIZER, CompileOptions
+
+
+def _has_own_skills(o: CompileOptions) -> bool:
+    return bool(o.parts) or o.module is not None
+
+
+def _uses_dspys(o: CompileOptions) -> bool:
+    return o.optimizer != DEFAULT_OPTIMIZER
+
+
+def _wants_a_model(o: CompileOptions) -> bool:
+    return bool(o.model or o.model_cost or o.signals or o.storage) or _has_own_skills(o) or _uses_dspys(o)
+
+
+IN_COMPILE: dict[str, Callable[[CompileOptions], object]] = {
+    "--metric, --output and --pass-mark are for a module of your own. Give --module too.": lambda o: (
+        o.module is None and (o.metric or o.output or o.pass_mark or o.validation_data)
+    ),
+    "--module is the answer skill, so it does not go with an answer part.": lambda o: (
+        o.module is not None and "answer" in (o.parts or {})
+    ),
+    "--embedder is for a memory, which cannot go before a --module or parts of your own.": lambda o: (
+        o.embedder and _has_own_skills(o) and not o.from_program
+    ),
+    "--storage, --from and your own parts work only with the default optimizer.": lambda o: (
+        _uses_dspys(o) and (_has_own_skills(o) or o.storage or o.from_program)
+    ),
+    "--no-demos needs the default optimizer: the others may copy your text into their prompts.": lambda o: (
+        _uses_dspys(o) and not o.demos
+    ),
+    "--signal needs the default optimizer's search, so it does not go with --optimizer or --from.": lambda o: any(
+        _uses_dspys(o) or (o.from_program and isinstance(signal, str)) for signal in o.signals
+    ),
+    "--memory-only takes no --model, --signal, --optimizer, --storage, --no-memory or parts.": lambda o: (
+        o.memory_only and (_wants_a_model(o) or not o.memory)
+    ),
+    "A memory holds your rows, so --memory-only does not go with --no-demos.": lambda o: o.memory_only and not o.demos,
+    "--max-error decides by a certified threshold, so it cannot use your expected_value part.": lambda o: (
+        o.max_error is not None and "expected_value" in (o.parts or {})
+    ),
+}
+KEEPS_PROMPTS = "--from keeps the program's prompts, so it takes no --instructions, --no-demos or --storage."
+KEEPS_MEMORY = "--from keeps this program's memory. To do without one, compile again without --from."
+CAPS_ON_OWN_PAYOFFS = "This program's error cap was certified for its own payoffs. Compile again with --payoffs."
+CAPS_ON_OWN_SKILLS = "This program's caps were certified for its own skills. Compile again with your parts."
+POLICY_CAPS = "A policy cannot have both caps and payoffs by label. Drop one, or use `demur compile`, which can."
+ELSEWHERE = (KEEPS_PROMPTS, KEEPS_MEMORY, CAPS_ON_OWN_PAYOFFS, CAPS_ON_OWN_SKILLS, POLICY_CAPS)
+
+
+def check_together(options: CompileOptions) -> None:
+    for message, applies in IN_COMPILE.items():
+        if applies(options):
+            raise InputError(message)

@@ -1,0 +1,98 @@
+"""Say what a compile will use and spend, before any call."""
+
+from demur.console import say
+from demur.models import estimate
+from demur.models.model import NO_MODEL
+from demur.optimize.calibration.caps import fewest_answers
+from demur.optimize.plan import Plan
+from demur.optimize.search.demos import DEMOS
+from demur.options import DEFAULT_OPTIMIZER
+from demur.reports import Estimate, PlanReport, SplitSizes
+
+
+def announce(job: Plan, max_calls: int | None) -> PlanReport:
+    """Print the plan, and return it as the first fields of the report."""
+    rows, dataset, options = job.split, job.dataset, job.options
+    total = len(dataset.questions) + len(dataset.held_out or ())
+    kind = f", {len(dataset.task.labels)} labels" if dataset.task.labels else ""
+    say(f"Data: {dataset.name}, {total:,} rows{kind} ({dataset.read_from}).")
+    if job.new_labels:
+        say(f"New labels: {', '.join(job.new_labels)}.")
+    if rows.known:
+        say(f"A memory learns from {len(rows.known):,} rows, and is tested on {len(set(rows.test)):,} others.")
+    if rows.disputed:
+        say(f"It does not learn {len(rows.disputed):,} questions whose copies have different labels.")
+    if rows.certify and options.max_error is None:
+        say(f"A further {len(rows.certify)} rows help to set the cap on refusals.")
+    if options.max_error is not None:
+        say(f"A further {len(rows.certify)} rows, which the search never sees, test the error cap.")
+        if len(rows.certify) < (fewest := fewest_answers(options.max_error)):
+            say(f"That cap needs at least {fewest:,} of them, so the program will refuse everything.")
+    if rows.overlap:
+        say(f"{rows.overlap} rows were left out, so that no test question is one that the program is fitted on.")
+    planned = (
+        _announce_calls(job, max_calls)
+        if job.runner.model.card != NO_MODEL
+        else Estimate(calls=0, tokens=0, cost=0.0, most_calls=0)
+    )
+    sizes: SplitSizes = {"train": len(rows.train), "validation": len(rows.validation), "test": len(rows.test)}
+    if rows.certify or options.max_error:
+        sizes["certify"] = len(rows.certify)
+    if rows.known:
+        sizes["memory"] = len(rows.known)
+    frequent = len(set(map(dataset.task.digest, rows.frequent)))
+    report: PlanReport = {
+        **job.settings,  # type: ignore[typeddict-item]  # the keys that it may have are set below
+        "split": sizes,
+        "left_out": rows.overlap,
+        "frequent": {"questions": frequent, "share": sum(rows.frequent.values())},
+        "estimate": planned,
+    }
+    if dataset.weights:
+        report["weighted"] = True
+    if dataset.unfair:
+        report["unfair"] = dataset.unfair
+    if options.match or options.metric:
+        report["own_judge"] = True
+    if job.new_labels:
+        report["new_labels"] = list(job.new_labels)
+    return report
+
+
+def _announce_calls(job: Plan, max_calls: int | None) -> Estimate:
+    rows, dataset, budget = job.split, job.dataset, job.budget
+    say(
+        f"--auto {job.options.auto} uses {len(rows.train)} rows for demonstrations, {len(rows.validation)} for "
+        f"validation and {budget.rows.test} for the test, in {budget.preset.trials} trials on "
+        f"{'each of ' * (budget.models > 1)}{job.settings['model']}."
+    )
+    most = budget.most if job.options.optimizer == DEFAULT_OPTIMIZER else None
+    likely = budget.advice + budget.likely() * (1 if most else 2)
+    if job.module:  # its loops and tools are its own, so only --max-calls bounds it
+        likely, most = likely * max(len(job.module.predictors()), 1), None
+    most = min((limit for limit in (most, max_calls and max_calls // budget.models) if limit), default=None)
+    runners = job.runners or [job.runner]
+    each = [
+        estimate.estimate(
+            runner.model.card,
+            min(likely, most or likely),
+            rows.validation,
+            dataset.task,
+            demos=DEMOS / 2 if job.options.demos else 0,
+            reasoned_share=0.4 if job.options.reasoning else 0,
+        )
+        for runner in runners
+    ]
+    for runner, its in zip(runners, each, strict=True):
+        estimate.watch(runner.model, its)
+    for runner in job.runners:  # a price that is not known should stop a dry run too
+        job.on(runner)
+    costs = [one["cost"] for one in each if one["cost"] is not None]
+    planned = Estimate(
+        calls=sum(one["calls"] for one in each),
+        tokens=sum(one["tokens"] for one in each),
+        cost=sum(costs) if len(costs) == len(each) else None,
+        most_calls=most and most * len(each),
+    )
+    say(estimate.describe(planned))
+    return planned

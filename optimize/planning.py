@@ -1,0 +1,165 @@
+"""From a compile's options to its plan: read the data, reach the models, and share out the rows and the calls."""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import dspy
+
+from demur import conflicts
+from demur.console import say
+from demur.data.columns import InformedLayout, Layout
+from demur.data.dataset import Dataset, load_dataset
+from demur.data.fairness import ONLY_MISTAKES
+from demur.data.payoffs import by_label
+from demur.errors import InputError, SetupError
+from demur.eval.scoring.runner import Runner
+from demur.eval.traces import Tracer
+from demur.models.connect import default_threads, for_run
+from demur.models.costs import Costs
+from demur.models.embedder import Embedder, connect_embedder
+from demur.models.foreign import ForeignCalls
+from demur.models.meter import Purse
+from demur.optimize.calibration.caps import checked_caps
+from demur.optimize.module.rows import module_data
+from demur.optimize.plan import Plan
+from demur.optimize.previous import as_before, carried_on, following, reopened, to_refit
+from demur.optimize.reach import reach_models, without_repeats
+from demur.optimize.search.candidates import sort_signals
+from demur.optimize.search.dspy_optimizers import OPTIMIZERS
+from demur.optimize.sharing import share_out
+from demur.options import DEFAULT_OPTIMIZER, CompileOptions
+from demur.own_code import made
+from demur.programs.program import Program
+from demur.programs.signals.registry import specialists
+from demur.programs.skills.module import module_of
+from demur.programs.skills.recall import memory_of
+from demur.programs.storage import program_file
+from demur.progress import Ticker
+from demur.question import MAX_LABELS, Question
+from demur.risk import Risk
+
+
+def make_plan(options: CompileOptions) -> Plan:
+    own, _ = sort_signals(options.signals)
+    options = without_repeats(options)
+    _check(options)
+    module, previous = None if options.module is None else made("--module", options.module), None
+    if options.from_program:
+        previous = reopened(options, module, own.values())
+    options = following(previous, options) if previous else replace(options, risk=Risk.parse(options.risk))
+    _, max_refusals = checked_caps(options.max_error, options.max_refusals)
+    conflicts.check_together(options)  # with any cap that the old program brings
+    options, dataset, validation = _read(options, module, previous)
+    dataset, risk = carried_on(previous, dataset, options) if previous else (dataset, Risk.parse(options.risk))
+    risk = by_label(risk, dataset.task, options.payoffs, options.refuse_labels, (options.layout or Layout()).encoding)
+    options = replace(options, risk=risk, signals=[*options.signals, *_specialists_for(dataset, options)])
+    embedder = _embedder_for(dataset, options, previous)
+    if dataset.unfair == ONLY_MISTAKES and (options.match or options.metric):  # that went by the text alone
+        dataset = replace(dataset, unfair=None)
+    if dataset.unfair and not embedder:
+        raise InputError(
+            f"These decisions are no random sample, so they cannot fit a calibrator: {dataset.unfair}. "
+            "Label a sample from `demur label`, from the top down."
+        )
+    dataset = replace(dataset, weights={}) if dataset.unfair else dataset
+
+    models = reach_models(options, previous, module)
+    model = max(models, key=lambda one: one.prefills)  # one split serves all, so the slowest sets its sizes
+    auto, reasoning = options.auto or ("light" if model.prefills else "medium"), model.reasons(options.reasoning)
+    options = replace(options, auto=auto, reasoning=reasoning, max_refusals=max_refusals)
+    each = replace(options, max_calls=options.max_calls and options.max_calls // len(models))
+    rows, budget = share_out(dataset, each, previous, model, len(models), validation, has_memory=bool(embedder))
+    has_own_code = bool(options.parts or own)
+    weighs_costs = len(models) > 1 or bool(options.model_cost)
+    costs = Costs.parse(options.model_cost, [one.card.name for one in models], options.call_cost, others=has_own_code)
+    ticker, tracer, purse = Ticker(budget.likely() * len(models)), Tracer(), Purse(options.max_cost)
+    runners = []
+    for one in models:
+        metered = for_run(one, max_calls=each.max_calls, cache=options.cache, purse=purse)
+        threads = options.threads or default_threads(one)
+        foreign = ForeignCalls(metered.meter) if has_own_code else None
+        by_model = has_own_code or weighs_costs
+        runners.append(Runner(metered, threads, options.match, ticker, by_model, foreign, tracer, costs))
+    plan = Plan(options, dataset, rows, runners[0], budget, embedder=embedder, runners=runners * weighs_costs)
+    if not previous:
+        return plan
+    chain, before = to_refit(previous, dataset.task, risk), as_before(previous, runners, embedder)
+    new_labels = list(dataset.task.labels)[len(previous.chain.task.labels) :]
+    return replace(plan, previous=chain, fitted_before=previous.fitted_on, before=before, new_labels=new_labels)
+
+
+def _read(
+    options: CompileOptions, module: dspy.Module | None, previous: Program | None
+) -> tuple[CompileOptions, Dataset, list[Question] | None]:
+    """The data, with any rows of it that are set aside for validation. A module becomes the options' answer part."""
+    if module is not None:
+        skill, dataset, validation = module_data(module, options, module_of(previous))
+        sizes = {"validation_rows": validation, "test_rows": dataset.held_out}  # what was set aside is used whole
+        given: dict[str, Any] = {name: getattr(options, name) or (rows and len(rows)) for name, rows in sizes.items()}
+        return replace(options, parts={**(options.parts or {}), "answer": skill}, **given), dataset, validation
+    remembered = previous.chain.task.question_columns if previous else ()
+    dataset = load_dataset(
+        options.data,
+        options.test_data,
+        layout=InformedLayout.of(options.layout or Layout(), remembered=remembered),
+        labels=options.labels,
+        free_text=options.free_text or bool(options.match),
+        instructions=options.instructions,
+        seed=options.seed,
+        more_labels=bool(previous),
+    )
+    return options, dataset, None
+
+
+def _check(options: CompileOptions) -> None:
+    program_file.check_parts(options.parts or {})
+    if options.optimizer not in (known := (DEFAULT_OPTIMIZER, *OPTIMIZERS)):
+        raise InputError(f"--optimizer is one of {', '.join(known)}, not {options.optimizer!r}.")
+    if not 0 <= options.call_cost < math.inf:
+        raise InputError(
+            f"--call-cost is what one call costs in the units of the payoffs, from 0; got {options.call_cost:g}."
+        )
+    if options.from_program and (options.instructions or not options.demos or options.storage):
+        raise InputError(conflicts.KEEPS_PROMPTS)
+    conflicts.check_together(options)
+
+
+def _specialists_for(dataset: Dataset, options: CompileOptions) -> list[str]:
+    """The signals that were not asked for, but are made for these very problems."""
+    searches = options.optimizer == DEFAULT_OPTIMIZER and not options.from_program and not options.parts
+    suited = [
+        name for name, signal in specialists().items() if all(signal.suits(q.question) for q in dataset.questions[:20])
+    ]
+    for name, signal in specialists().items():
+        if name in options.signals and name not in suited:
+            raise InputError(f"--signal {name} needs {signal.problems}.")
+    return [name for name in suited if searches and name not in options.signals]
+
+
+def _embedder_for(dataset: Dataset, options: CompileOptions, previous: Program | None) -> Embedder | None:
+    """None unless a memory is to be learnt."""
+    if previous and (memory := memory_of(previous)):
+        if not options.memory:
+            raise InputError(conflicts.KEEPS_MEMORY)
+        return connect_embedder(options.embedder) if options.embedder else memory.connect()
+    is_needed = options.memory_only or len(dataset.task.labels) > MAX_LABELS
+    is_plain = options.optimizer == DEFAULT_OPTIMIZER and not options.parts and not previous
+    is_reasoned = any(name in options.signals for name in specialists())
+    if not (dataset.task.labels and options.memory and options.demos and is_plain and not is_reasoned):
+        if options.embedder and not is_needed:
+            say("Warning: --embedder is not used, since this compile learns no memory.")
+        if is_needed:
+            why = "--memory-only" if options.memory_only else f"Data with over {MAX_LABELS} labels"
+            raise InputError(
+                f"{why} needs a memory. That takes fixed labels, and does not go with --no-memory, --no-demos, "
+                "--optimizer, --module, parts, or --from a program that has none."
+            )
+        return None
+    try:
+        return connect_embedder(options.embedder)
+    except SetupError as error:
+        if is_needed or options.embedder:
+            raise
+        say(f"Warning: {error} Compiling without a memory.")
+        return None

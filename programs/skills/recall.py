@@ -1,0 +1,87 @@
+"""The first skill done another way: a memory answers from the labelled rows, with no call."""
+
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import dspy
+import numpy as np
+
+from demur.errors import InputError
+from demur.models.embedder import OWN, Embedder, EmbedderLike, connect_embedder
+from demur.programs.decision import Guess
+from demur.programs.handover import MEMORY
+from demur.programs.index import BLOCK, Index, Matches, centred
+from demur.question import MAX_LABELS, Task
+
+
+class Recall(dspy.Module):
+    """Its guesses bring a raw probability for each label, signals of how near the question is, and the nearest rows."""
+
+    block = 2 * BLOCK  # questions that are worth reading ahead
+
+    def __init__(self, task: Task, index: Index, embedder_name: str) -> None:
+        super().__init__()
+        self.task, self.index, self.embedder_name = task, index, embedder_name
+        self.embedder: Embedder | None = None  # connected on first use
+
+    def forward(self, question: str, choices: list[str]) -> Guess:
+        return self.recall([question])[0]
+
+    def recall(self, texts: Sequence[str]) -> list[Guess]:
+        return self.guesses(self.index.match((self.embedder or self.connect())(texts)))
+
+    def guess_each(self, texts: Sequence[str]) -> dict[str, Guess]:
+        """Reading texts together is several times as fast as one by one."""
+        try:
+            return dict(zip(texts, self.recall(texts), strict=True)) if texts else {}
+        except dspy.DSPyError:  # each text will then fail on its own, and be counted
+            return {}
+
+    def guesses(self, matches: Matches) -> list[Guess]:
+        labels, guesses = list(self.task.labels), []
+        for row, (shares, signals) in enumerate(zip(self._shares(matches), matches.signals, strict=True)):
+            top = int(matches.scores[row].argmax())
+            likeliest = [*np.argsort(-shares, kind="stable")[:MAX_LABELS].tolist(), top]
+            named = dict(zip((labels[place] for place in likeliest), shares[likeliest].tolist(), strict=True))
+            nearest = self._nearest(matches.nearest[row].tolist(), matches.cosines[row].tolist(), labels)
+            guesses.append(Guess(labels[top], "", named, nearest, MEMORY, signals=signals))
+        return guesses
+
+    def _shares(self, matches: Matches) -> np.ndarray:
+        return matches.shares
+
+    def _nearest(self, places: Sequence[int], cosines: Sequence[float], labels: Sequence[str]) -> list[dict[str, Any]]:
+        index = self.index
+        return [
+            {
+                "id": index.ids[at],
+                "text": index.texts[at],
+                "label": labels[index.answers[at]],
+                "similarity": round(c, 3),
+            }
+            for at, c in zip(places, cosines, strict=True)
+            if c >= -1
+        ]
+
+    def connect(self, given: EmbedderLike = None) -> Embedder:
+        """Vectors of another embedder mean nothing to this memory, so it is tried on a text whose vector is known."""
+        given = given or os.environ.get("DEMUR_EMBEDDER")
+        if not given and self.embedder_name == OWN:
+            raise InputError(
+                "This program's memory uses your own embedder. Hand it over: demur.load(path, embedder=…)."
+            )
+        embedder, index = connect_embedder(given or self.embedder_name), self.index
+        probe = embedder(index.texts[:1])
+        if probe.shape[1] != len(index.centre) or centred(probe, index.centre)[0] @ index.vectors[0] < 0.98:
+            raise InputError(
+                f"This program's memory was made with {self.embedder_name}, and {embedder.name} gives other vectors."
+            )
+        self.embedder = embedder
+        return embedder
+
+
+def memory_of(method: Any) -> Recall | None:
+    """Of a chain or a program, for code that has to reach its embedder or its rows."""
+    answer = getattr(getattr(method, "chain", method), "answer", None)
+    return answer if isinstance(answer, Recall) else None
