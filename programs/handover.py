@@ -114,7 +114,7 @@ class Handover:
         stopping = np.maximum(wrong + (correct - wrong) * sigmoid(GRID), otherwise)
         asking = value = stopping
         for later in reversed(self.stages[stage:]):
-            cost = max(later.cost, self.least_gain * (correct - wrong))
+            cost = later.cost or self.least_gain * (correct - wrong)
             asking = np.interp(later.outcomes, GRID, value).mean(axis=1) - cost
             value = np.maximum(asking, stopping)
         gain: np.ndarray = asking - (stopping if stage else otherwise)

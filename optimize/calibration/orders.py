@@ -90,15 +90,22 @@ class Weighing:
 
     @cached_property
     def _labels_weight(self) -> float:
-        """The pooled probabilities count only if they foretell the cheapest stage's mistakes better than its own do.
+        """Any probabilities favour the decisions that follow from them, even where they are noise.
 
-        Any probabilities favour the decisions that follow from them, even where they are noise.
+        So the pooled ones count only if they foretell the mistakes of the best single stage, and of any cheaper ones,
+        better than those stages' own do.
         """
-        beliefs = self._folds.held_out(lambda stack, rows: stack.pooled(self._by_cost[:1], rows), self.table.complete)
-        ran, right = beliefs.guess != NONE, self.rows.is_right(beliefs.guess)
-        chances = self._informed.chance_of(beliefs.guess), beliefs.probability
-        pooled, own = (-log_losses(log_odds(chance[ran]), right[ran]) for chance in chances)
-        return LABELS_WEIGHT if beats(pooled, own, self.rows.worth, LESSER_NOISE) else 1.0
+        singles = [one for one in self.candidates if len(one.order) == 1]
+        [best] = max(singles, key=lambda one: float(np.mean(one.merit().stand_in))).order
+        gains = sum(map(self._pools_gain, self._by_cost[: self._by_cost.index(best) + 1]))
+        return LABELS_WEIGHT if beats(gains, np.zeros(len(self.rows)), self.rows.worth, LESSER_NOISE) else 1.0
+
+    def _pools_gain(self, stage: int) -> np.ndarray:
+        """In the log-likelihood of whether that stage's guess is right."""
+        own = self._folds.held_out(lambda stack, rows: stack.pooled((stage,), rows), self.table.complete)
+        odds, right = log_odds(self._informed.chance_of(own.guess)), self.rows.is_right(own.guess)
+        gains: np.ndarray = np.nan_to_num(log_losses(log_odds(own.probability), right) - log_losses(odds, right))
+        return gains
 
     def _search(self) -> list[Candidate]:
         """A useful order goes from cheap to dear."""
@@ -120,10 +127,13 @@ class Weighing:
         played, risk = self.played(order, self.risk), self.risk
         answering, refusing = risk.expected_by_row(informed, played.answer)
         expected = np.where(played.answered, answering, refusing) / risk.unit
-        calls = np.cumsum([0, *(self.offers[at].makes_calls for at in order)])
-        least = Handover.least_gain * (risk.correct - risk.wrong) / risk.unit * calls[played.outcome.asked]
         expected = np.where(played.failed, played.earned, expected)
-        return Candidate(order, int(calls[-1]), played, expected, np.maximum(played.spent, least))
+        calls = [self.offers[at].makes_calls for at in order]
+        free_calls = np.cumsum(
+            [0, *(call and not self.table.cost_of(at) for call, at in zip(calls, order, strict=True))]
+        )
+        token = Handover.least_gain * (risk.correct - risk.wrong) / risk.unit * free_calls[played.outcome.asked]
+        return Candidate(order, sum(calls), played, expected, played.spent + token)
 
 
 def cheap_to_dear(table: Table, offers: Sequence[Offer]) -> Order:

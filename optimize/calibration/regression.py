@@ -35,7 +35,8 @@ def fit_logistic(
 
 
 def log_losses(odds: np.ndarray, right: np.ndarray) -> np.ndarray:
-    losses: np.ndarray = np.logaddexp(0, odds) - right * odds
+    with np.errstate(invalid="ignore"):  # a failed call has no odds
+        losses: np.ndarray = np.logaddexp(0, odds) - right * odds
     return losses
 
 
