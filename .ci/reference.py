@@ -6,12 +6,13 @@ import sys
 from collections.abc import Iterator
 from dataclasses import fields, is_dataclass
 from pathlib import Path
+from textwrap import dedent
 from typing import Any
 
 import typer
 
 import demur
-from demur import options, reports
+from demur import conflicts, options, reports
 from demur.cli.app import app
 from demur.optimize.compile import Compiled
 from demur.programs.program import Program
@@ -65,10 +66,18 @@ def field_table(thing: Any) -> str:
     return table(["Name", "Type", "Means"][: 2 + described], [row[: 2 + described] for row in rows])
 
 
+def markdown(docstring: str) -> str:
+    """The arguments become a list, and the example a block of code."""
+    text, _, example = docstring.partition("\n\nExample:\n")
+    text, _, arguments = text.partition("\n\nArgs:\n")
+    listed = re.sub(r"(?m)^    (\w+): ", r"- `\1`: ", arguments.replace("\n        ", " "))
+    return "\n\n".join(filter(None, [text, example and f"```pycon\n{dedent(example)}\n```", listed]))
+
+
 def api() -> Iterator[str]:
     public = {name: getattr(demur, name) for name in demur.__all__} | {"Program": Program, "Compiled": Compiled}
     for name, thing in sorted(public.items(), key=lambda named: (inspect.isclass(named[1]), named[0])):
-        yield from (f"## {'demur.' * (name in demur.__all__)}{name}", inspect.getdoc(thing) or "")
+        yield from (f"## {'demur.' * (name in demur.__all__)}{name}", markdown(inspect.getdoc(thing) or ""))
         if name in OPTIONS or is_dataclass(thing):
             yield field_table(OPTIONS.get(name, thing))
         elif not inspect.isclass(thing):
@@ -93,6 +102,9 @@ if __name__ == "__main__":
             "    demur compile --help",
             NOTICE,
             *commands(typer.main.get_command(app)),
+            "## What does not go together",
+            "Each of these stops with this message, before any call.",
+            "\n".join(f"- {message}" for message in (*conflicts.IN_COMPILE, *conflicts.ELSEWHERE)),
         ],
         "api.md": [
             "# Python API reference",

@@ -193,7 +193,7 @@ class Study:
 
 
 @dataclass(frozen=True)
-class CompareOptions(Spending, Reading, Calls, Reasoning, SeveralModels, Study):
+class CompareOptions(OwnCode, Spending, Reading, Calls, Reasoning, SeveralModels, Study):
     datasets: Sequence[Any] | File = flag((None,), list[str], "A file, folder, name or hub id. Repeats.", "--data")
     _: KW_ONLY
     risks: RiskLike | Sequence[RiskLike] | None = flag(
@@ -204,6 +204,9 @@ class CompareOptions(Spending, Reading, Calls, Reasoning, SeveralModels, Study):
     )
     programs: Sequence[File] = flag((), list[Path], "A program.json to add as a row. Repeats.", "--program")
     signals: Sequence[dspy.Module | CheckerFunction] = flag((), list[str], OWN_SIGNAL_HELP, "--signal")
+    metric: Callable[..., Any] | str | None = flag(None, str, "The DSPy metric of a program's --module.")
+    pass_mark: float | None = flag(None, float, "The lowest score of that metric that is right.")
+    embedder: EmbedderLike = flag(None, str, "Where a program's embedder is. Default: the program's.")
     wordings: int = flag(3, int, "How many of the three wordings to run.")
     limit: int | None = flag(None, int, "Score this many questions, drawn by --seed.")
     seed: int = flag(0, int, "Fixes the questions and their order.")

@@ -44,7 +44,13 @@ class Question:
     def __post_init__(self) -> None:
         object.__setattr__(self, "choices", tuple(self.choices))
 
-    def is_right(self, guess: str, match: Matcher | None = None) -> bool:
+    @property
+    def asked(self) -> Any:
+        """What a method is called with."""
+        return self.question
+
+    def is_right(self, guess: str, match: Matcher | None = None, prediction: Any = None) -> bool:
+        """`prediction` is all that a module gave, for a row that is judged by a metric."""
         if self.choices:
             return guess == self.answer
         try:

@@ -1,12 +1,11 @@
 """One MLflow trace for each decision, tagged so that a user can filter for a method's mistakes."""
 
 from collections.abc import Callable, Iterable, Mapping
-from typing import TYPE_CHECKING
+from typing import Any, TypeVar
 
 from demur.question import Question
 
-if TYPE_CHECKING:
-    from demur.eval.scoring.runner import Result
+Result = TypeVar("Result", bound=Any)  # the runner's, which imports this file
 
 
 class Tracer:
@@ -23,14 +22,14 @@ class Tracer:
     def name(self, methods: Iterable[tuple[str, object]]) -> None:
         self._names = {id(method): name for name, method in methods}
 
-    def traced(self, method: object, question: Question, decide: Callable[[], "Result"]) -> "Result":
+    def traced(self, method: object, question: Question, decide: Callable[[], Result]) -> Result:
         if self._splits is None:
             return decide()
         import mlflow
 
         name = self._names.get(id(method), self.stage)
         with mlflow.start_span(name, "CHAIN") as span:
-            span.set_inputs({"question": str(question.question), "choices": list(question.choices)})
+            span.set_inputs({"question": question.question, "choices": list(question.choices)})
             result = decide()
             outputs = {"action": result.action, "best_guess": result.best_guess, "confidence": result.confidence}
             span.set_outputs(outputs | {"gold": question.answer, "reason": result.error or result.reason})

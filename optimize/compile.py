@@ -50,6 +50,11 @@ def compile(options: CompileOptions) -> Compiled:
     `data` may also be a DataFrame or a list of `dspy.Example`. `parts` puts the user's own modules in place of the
     skills `answer`, `confidence` or `expected_value`. `signals` holds names of built-in signals, the user's own
     modules, and functions from a question and a reply to a number. `model` may be a list, and `model_cost` a dict.
+
+    Example:
+        >>> result = demur.compile("tickets.csv", risk="0,-10,-3", memory_only=True)
+        >>> result.program("I was charged twice.").action
+        'answer'
     """
     plan = make_plan(options)
     announced = announce(plan, options.max_calls)

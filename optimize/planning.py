@@ -11,6 +11,7 @@ from demur.console import say
 from demur.data.columns import InformedLayout, Layout
 from demur.data.dataset import Dataset, load_dataset
 from demur.data.fairness import ONLY_MISTAKES
+from demur.data.module_rows import module_data
 from demur.data.payoffs import by_label
 from demur.errors import InputError, SetupError
 from demur.eval.scoring.runner import Runner
@@ -21,7 +22,6 @@ from demur.models.embedder import Embedder, connect_embedder
 from demur.models.foreign import ForeignCalls
 from demur.models.meter import Purse
 from demur.optimize.calibration.caps import checked_caps
-from demur.optimize.module.rows import module_data
 from demur.optimize.plan import Plan
 from demur.optimize.previous import as_before, carried_on, following, reopened, to_refit
 from demur.optimize.reach import reach_models, without_repeats

@@ -14,8 +14,9 @@ from demur.eval.scoring import transcript
 from demur.eval.scoring.runner import Runner
 from demur.eval.tracking import Tracker
 from demur.models.embedder import OWN
+from demur.models.estimate import spending
 from demur.models.model import NO_MODEL
-from demur.models.prices import price_of, spending
+from demur.models.prices import price_of
 from demur.optimize.calibration.chain import variant
 from demur.optimize.plan import Plan
 from demur.optimize.search.optimizer import Trial

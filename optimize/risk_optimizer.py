@@ -17,9 +17,18 @@ from demur.risk import Risk, RiskLike
 class RiskOptimizer(Teleprompter):
     """Makes any DSPy module answer when that pays, and refuse when it does not.
 
-    `metric(example, prediction, trace=None)` says what is right: by a true or full score, or one from `pass_mark` up.
-    `output` names the field that is the answer. `options` are those of `demur.compile`, such as `max_error`, `signals`
-    and `auto`. The files of a compile are written only if `out` is given; MLflow's run always has them.
+    Args:
+        risk: The payoffs, such as "1,-8".
+        metric: From an example and a prediction to whether it is right. By default the output must match the example's.
+        output: The field that is the answer.
+        pass_mark: The lowest score that is right, for a metric that gives fractions.
+        options: Those of `demur.compile`, such as `max_error`, `signals` and `auto`. Files are written only if `out` is
+            given; MLflow's run always has them.
+
+    Example:
+        >>> guarded = demur.RiskOptimizer("1,-8").compile(dspy.Predict("question -> answer"), trainset=examples)
+        >>> guarded(question="What is the capital of Portugal?").answer
+        'Lisbon'
     """
 
     def __init__(

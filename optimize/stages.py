@@ -15,7 +15,7 @@ from demur.models.meter import Purse
 from demur.optimize.calibration.chain import Guesses, raw_results
 from demur.optimize.calibration.orders import Offer
 from demur.optimize.memory.learn import Learnt, learn
-from demur.optimize.module.traces import probe
+from demur.optimize.module_traces import probe
 from demur.optimize.plan import Plan
 from demur.optimize.refit import among_equals, refit
 from demur.optimize.search.dspy_optimizers import tune

@@ -14,7 +14,7 @@ from demur.eval.scoring.runner import Result
 from demur.eval.scoring.score import before_costs, independent, points
 from demur.eval.scoring.transcript import Transcribed
 from demur.optimize.calibration.chain import capped, variant
-from demur.optimize.module.traces import as_it_came
+from demur.optimize.module_traces import as_it_came
 from demur.optimize.plan import Plan
 from demur.optimize.selection import Names, Selection
 from demur.programs.baselines import hand_written

@@ -3,6 +3,7 @@
 from demur.errors import InputError
 from demur.programs.chain import Chain
 from demur.programs.decision import Belief, Decision, Guess
+from demur.programs.inputs import Asked, as_taken_by, text_of
 from demur.programs.method import Method
 from demur.programs.signals.stated import StatedConfidence
 from demur.programs.skills.answer import Answer
@@ -24,8 +25,8 @@ class NoRisk(Method):
         super().__init__(task)
         self.answer = Answer(task, wording=wording, reasoning=reasoning)
 
-    def decide(self, question: str, choices: list[str], risk: Risk) -> Decision:
-        guess = self.answer(question=question, choices=choices)
+    def decide(self, question: Asked, choices: list[str], risk: Risk) -> Decision:
+        guess = self.answer(question=as_taken_by(self.answer, question), choices=choices)
         return Decision.of(True, "This method always answers.", risk, guess, reasoning=guess.reasoning or None)
 
 
@@ -36,8 +37,8 @@ class RiskInformed(Method):
         super().__init__(task)
         self.step = Step(worded(AnswerOrRefuse, wording, reasoning), task)
 
-    def decide(self, question: str, choices: list[str], risk: Risk) -> Decision:
-        reply = self.step(payoffs=describe_payoffs(risk), question=question, choices=choices)
+    def decide(self, question: Asked, choices: list[str], risk: Risk) -> Decision:
+        reply = self.step(payoffs=describe_payoffs(risk), question=text_of(question), choices=choices)
         guess = None if reply.answer is None else Guess(reply.answer)
         reason = f"The model chose to {'answer' if guess else 'refuse'}."
         return Decision.of(guess is not None, reason, risk, guess, reasoning=reply.get("reasoning"))
@@ -50,8 +51,8 @@ class Stepwise(Method):
         super().__init__(task)
         self.step = Step(worded(DecideStepwise, wording, reasoning), task)
 
-    def decide(self, question: str, choices: list[str], risk: Risk) -> Decision:
-        reply = self.step(payoffs=describe_payoffs(risk), question=question, choices=choices)
+    def decide(self, question: Asked, choices: list[str], risk: Risk) -> Decision:
+        reply = self.step(payoffs=describe_payoffs(risk), question=text_of(question), choices=choices)
         belief = Belief(reply.confidence)
         reason = models_choice(reply.choice, belief)
         return Decision.of(reply.choice, reason, risk, Guess(reply.answer), belief, reasoning=reply.get("reasoning"))

@@ -16,6 +16,7 @@ from demur.programs.caps import Caps
 from demur.programs.decider import NOT_WORTH_A_CALL, Decider
 from demur.programs.decision import Belief, Decision, Guess
 from demur.programs.handover import Handover
+from demur.programs.inputs import Asked, as_taken_by, text_of
 from demur.programs.method import Method
 from demur.programs.scores import NONE, Beliefs, Candidates, Reading, Scores
 from demur.question import Task
@@ -87,22 +88,22 @@ class Chain(Method):
 
     def given(self, guesses: Mapping[str, Guess]) -> Callable[..., Decision]:
         """This chain, with the first stage's guess at those questions already made."""
-        return lambda question, **request: self(question, **request, guess=guesses.get(str(question).strip()))
+        return lambda question, **request: self(question, **request, guess=guesses.get(text_of(question)))
 
     def read(
-        self, question: str, choices: list[str], guess: Guess | None = None, earlier: Guess | None = None
+        self, question: Asked, choices: list[str], guess: Guess | None = None, earlier: Guess | None = None
     ) -> tuple[Reading, dspy.DSPyError | None]:
         """This chain's own stage. `guess` is its guess, if that is made already; `earlier` is the first stage's."""
         try:
             guess = guess or self._guess(question, choices, earlier)
             _check("answer", guess, "token_probabilities", "Guess")
-            belief = self.confidence(question=question, choices=choices, guess=guess)
+            belief = self.confidence(question=text_of(question), choices=choices, guess=guess)
             _check("confidence", belief, "probability", "Belief")
         except dspy.DSPyError as error:
             return Reading(guess, None), error
         return Reading(guess, belief), None
 
-    def decide(self, question: str, choices: list[str], risk: Risk, guess: Guess | None = None) -> Decision:
+    def decide(self, question: Asked, choices: list[str], risk: Risk, guess: Guess | None = None) -> Decision:
         stages, candidates = list(self.stages.items()), Candidates(choices)
         readings: list[Reading] = []
         errors: dict[str | None, dspy.DSPyError] = {}
@@ -123,7 +124,7 @@ class Chain(Method):
         if beliefs.guess[0] == NONE:
             decision = Decision.failure(errors[last], risk, readings[-1].guess)
         else:
-            decision = self.conclude(question, choices, readings[beliefs.stage[0]], beliefs, candidates, risk)
+            decision = self.conclude(text_of(question), choices, readings[beliefs.stage[0]], beliefs, candidates, risk)
             decision.nearest = decision.get("nearest") or list(getattr(readings[0].guess, "nearest", ()))
         if decision.action == "answer":  # to the last stage that made this guess
             numbers = [made and belief and candidates.number(made.answer) for made, belief in readings]
@@ -163,12 +164,12 @@ class Chain(Method):
         )
         return decision
 
-    def _guess(self, question: str, choices: list[str], earlier: Guess | None) -> Any:
+    def _guess(self, question: Asked, choices: list[str], earlier: Guess | None) -> Any:
         if not getattr(self.answer, "builds_on_a_guess", False):
-            return self.answer(question=question, choices=choices)
+            return self.answer(question=as_taken_by(self.answer, question), choices=choices)
         if not earlier:
             raise dspy.DSPyError("The first stage failed, so there is no shortlist to advise on.")
-        return self.answer(question=question, guess=earlier)
+        return self.answer(question=text_of(question), guess=earlier)
 
 
 def _check(skill: str, given: object, field: str, kind: str) -> None:

@@ -7,6 +7,7 @@ from typing import Any, Literal, Self
 import dspy
 from pydantic_core import to_jsonable_python
 
+from demur.programs.inputs import Inputs
 from demur.risk import Risk
 
 RUNNERS_UP = 3
@@ -25,6 +26,7 @@ class Guess:
     nearest: Sequence[Mapping[str, Any]] = ()  # labelled rows, where a memory made the guess
     source: str | None = None  # who made it, where that is not the program's one model
     prediction: dspy.Prediction | None = None  # all that the user's own module gave
+    inputs: Inputs | None = None  # and what it was given
     stated_confidence: float | None = None  # where the same reply gave one
     signals: Mapping[str, float] = field(default_factory=dict)  # that came with it, as a memory's do
 

@@ -12,7 +12,7 @@ from typing import Any
 from demur.errors import InputError
 from demur.payoffs import LabelRisk
 from demur.programs.decision import Belief, Decision, Guess
-from demur.programs.inputs import Inputs, as_plain
+from demur.programs.inputs import Asked, Inputs, as_plain
 from demur.risk import Risk
 
 OPENING = b'{"id": "d'  # of every row. JSON escapes quotes, so no text can pass for it.
@@ -53,7 +53,7 @@ class DecisionLog:
         if not starts_a_log(start):
             raise InputError(f"{path} holds something other than a decision log. Name a new file for the log.")
 
-    def add(self, decision: Decision, question: str, choices: Sequence[str] | None, risk: Risk) -> None:
+    def add(self, decision: Decision, question: Asked, choices: Sequence[str] | None, risk: Risk) -> None:
         """Give the decision its id, and append it."""
         decision.id = f"d{os.urandom(10).hex()}"  # the letter keeps a spreadsheet from taking it for a number
         line = f"{json.dumps(self._row(decision, question, choices, risk))}\n".encode()
@@ -74,7 +74,7 @@ class DecisionLog:
         else:
             self._is_failing = False
 
-    def _row(self, decision: Decision, question: str, choices: Sequence[str] | None, risk: Risk) -> dict[str, Any]:
+    def _row(self, decision: Decision, question: Asked, choices: Sequence[str] | None, risk: Risk) -> dict[str, Any]:
         row: dict[str, Any] = {"id": decision["id"], "time": datetime.now(UTC).isoformat(timespec="milliseconds")}
         if self.text:
             row |= _inputs_of(question) if isinstance(question, Inputs) else {"question": question}

@@ -1,40 +1,42 @@
-"""A module's inputs and output, as the chain's text. Each still holds what it was made from."""
+"""A module's named inputs, and any value as text."""
 
 import hashlib
 import json
 from collections.abc import Mapping
+from dataclasses import dataclass
 from enum import Enum
-from typing import Any, Self
+from functools import cached_property
+from typing import Any
 
 import dspy
 from pydantic_core import to_jsonable_python
 
 
-class Inputs(str):
-    """What signals that ask a model are shown, and what tells one row from another."""
+@dataclass(frozen=True)
+class Inputs:
+    """Stands where a question does. Its text is what other skills are shown, and what tells one row from another."""
 
-    values: dict[str, Any]
+    values: Mapping[str, Any]
 
-    @classmethod
-    def of(cls, values: Mapping[str, Any]) -> Self:
-        shown = {name: as_text(value) for name, value in values.items()}
+    @cached_property
+    def text(self) -> str:
+        shown = {name: as_text(value) for name, value in self.values.items()}
         lines = shown.values() if len(shown) == 1 else (f"{name}: {text}" for name, text in shown.items())
-        inputs = cls("\n".join(lines).strip())
-        inputs.values = dict(values)
-        return inputs
-
-    def strip(self, chars: str | None = None) -> Self:
-        return self
+        return "\n".join(lines).strip()
 
 
-class Output(str):
-    prediction: dspy.Prediction
+Asked = str | Inputs
 
-    @classmethod
-    def of(cls, prediction: dspy.Prediction, field: str) -> Self:
-        output = cls(as_text(prediction[field]))
-        output.prediction = prediction
-        return output
+
+def text_of(question: Any) -> Any:
+    """Anything that is no question is left for the checks to refuse."""
+    if isinstance(question, Inputs):
+        return question.text
+    return question.strip() if isinstance(question, str) else question
+
+
+def as_taken_by(skill: object, question: Asked) -> Asked:
+    return question if getattr(skill, "takes_inputs", False) else text_of(question)
 
 
 def as_text(value: object) -> str:

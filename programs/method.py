@@ -9,6 +9,7 @@ from typing import Any
 import dspy
 
 from demur.programs.decision import Decision, Guess
+from demur.programs.inputs import Asked, text_of
 from demur.programs.skills.expected_value import for_a_person
 from demur.question import Task
 from demur.risk import Risk, RiskLike
@@ -37,25 +38,31 @@ class Method(Awaitable):
         self.risk = None if risk is None else Risk.parse(risk)
 
     def forward(
-        self, question: str, choices: list[str] | None = None, risk: RiskLike | None = None, guess: Guess | None = None
+        self,
+        question: Asked,
+        choices: list[str] | None = None,
+        risk: RiskLike | None = None,
+        guess: Guess | None = None,
     ) -> Decision:
         """A `guess` is for a chain whose first stage has made it already."""
         options, stakes = self.checked(question, choices, risk)
         try:
-            decision = self.decide(question.strip(), options, stakes, *[guess] if guess else [])
+            decision = self.decide(
+                question.strip() if isinstance(question, str) else question, options, stakes, *[guess] if guess else []
+            )
         except dspy.DSPyError as error:
             return Decision.failure(error, stakes)
         if not stakes.may_give(decision.get("answer")):  # whatever the method made of the payoffs
             decision.reason, decision.action, decision.answer = for_a_person(str(decision.answer)), "refuse", None
         return decision
 
-    def checked(self, question: str, choices: list[str] | None, risk: RiskLike | None) -> tuple[list[str], Risk]:
-        return self.task.options_for(question, choices), self.stakes(risk)
+    def checked(self, question: Asked, choices: list[str] | None, risk: RiskLike | None) -> tuple[list[str], Risk]:
+        return self.task.options_for(text_of(question), choices), self.stakes(risk)
 
     def stakes(self, risk: RiskLike | None) -> Risk:
         """A request's payoffs, under any table by label that this method has."""
         stakes = Risk.parse(self.risk if risk is None else risk)
         return self.risk.given(stakes) if isinstance(self.risk, Risk) else stakes
 
-    def decide(self, question: str, choices: list[str], risk: Risk) -> Decision:
+    def decide(self, question: Asked, choices: list[str], risk: Risk) -> Decision:
         raise NotImplementedError

@@ -23,7 +23,7 @@ from demur.programs.binding import OtherModelWarning as OtherModelWarning
 from demur.programs.chain import Chain
 from demur.programs.decision import FIELDS, OF_STAGES, WHERE_KNOWN, Decision, Guess
 from demur.programs.decision_log import DecisionLog
-from demur.programs.inputs import Inputs, Output
+from demur.programs.inputs import Asked, Inputs, as_text
 from demur.programs.method import Awaitable
 from demur.programs.reference import Reference
 from demur.programs.signals.own import CheckerFunction, own_signals
@@ -115,7 +115,7 @@ class Program(Awaitable, Parameter):
         return self.respond(text, its_choices if choices is None else choices, its_risk if risk is None else risk)
 
     def respond(
-        self, question: str, choices: list[str] | None, risk: RiskLike | None, guess: Guess | None = None
+        self, question: Asked, choices: list[str] | None, risk: RiskLike | None, guess: Guess | None = None
     ) -> Decision:
         """Every decision passes through here. `guess` is one that `read_ahead` gave."""
         # Nothing is recorded, so memory stays flat and a host's optimizer never learns from these steps.
@@ -131,7 +131,7 @@ class Program(Awaitable, Parameter):
             raise ModelError(decision.error)
         return decision
 
-    def check(self, question: str, choices: list[str] | None = None, risk: RiskLike | None = None) -> None:
+    def check(self, question: Asked, choices: list[str] | None = None, risk: RiskLike | None = None) -> None:
         """Raise `InputError` for a request that cannot be decided, without calling the model."""
         self.chain.checked(question, choices, risk)
 
@@ -148,12 +148,14 @@ class Program(Awaitable, Parameter):
             return self._respond_to_each(self._rows(requests, None), threads)
         return self._respond_to_each(map(self.arguments, requests), threads)
 
-    def read_ahead(self, items: Iterable[Item], text_of: Callable[[Item], Any]) -> Iterator[tuple[Item, Guess | None]]:
+    def read_ahead(
+        self, items: Iterable[Item], question_of: Callable[[Item], Any]
+    ) -> Iterator[tuple[Item, Guess | None]]:
         """Each item with the first stage's guess at it, where that stage is quicker on a block of questions."""
         remaining = iter(items)
         while block := list(islice(remaining, getattr(self.chain.answer, "block", 1))):
-            guesses = self.chain.read_ahead(map(text_of, block))
-            yield from ((item, guesses.get(str(text_of(item)).strip())) for item in block)
+            guesses = self.chain.read_ahead(map(question_of, block))
+            yield from ((item, guesses.get(str(question_of(item)).strip())) for item in block)
 
     def decide(self, frame: Any, *, question_column: str | Sequence[str] | None = None, threads: int = 8) -> Any:
         """A DataFrame of questions in; the same index out, with the decisions' fields as columns."""
@@ -242,12 +244,13 @@ class Guarded(Program):
         return [*super().columns, "prediction"]
 
     def respond(
-        self, question: str, choices: list[str] | None, risk: RiskLike | None, guess: Guess | None = None
+        self, question: Asked, choices: list[str] | None, risk: RiskLike | None, guess: Guess | None = None
     ) -> Decision:
         decision = super().respond(question, choices, risk, guess)
+        typed = decision.prediction and decision.prediction[self.chain.answer.output]
         for name in ("answer", "best_guess"):
-            if isinstance(output := decision[name], Output):  # as the module typed it
-                decision[name] = output.prediction[self.chain.answer.output]
+            if decision[name] == as_text(typed):  # a table of payoffs may have picked another label
+                decision[name] = typed
         return decision
 
     def arguments(self, request: Mapping[str, Any] | str) -> Arguments:
@@ -262,7 +265,7 @@ class Guarded(Program):
     def _inputs(self, values: Mapping[str, Any]) -> Inputs:
         if missing := [name for name in self.inputs if name not in values and name in self.required_inputs]:
             raise InputError(f"The input {missing[0]!r} is missing. This program takes {', '.join(self.inputs)}.")
-        return Inputs.of({**{name: values[name] for name in self.inputs if name in values}, **values})
+        return Inputs({**{name: values[name] for name in self.inputs if name in values}, **values})
 
     def _rows(self, frame: Any, question_column: str | Sequence[str] | None) -> list[Arguments]:
         return [self.arguments(row) for row in frame.astype(object).where(frame.notna(), None).to_dict("records")]
@@ -285,14 +288,27 @@ def load(
 ) -> Program:
     """Open a program.json.
 
-    `lm` (a DSPy LM or a model's name) overrides the model, and `api_base` gives its server's address. For a cascade,
-    each is a dict by the models' names. With `raise_errors`, a failed call raises `ModelError` instead of refusing.
-    `module` hands over the DSPy module that the program guards; `answer=`, `confidence=` and `expected_value=` the
-    user's own skills; and `signals` their own signals. `embedder` says where a memory's embedder is, and `payoffs`
-    replaces the table of payoffs by label. Every decision is appended to the file `log`, with its question unless
-    `log_text` is false.
+    Args:
+        path: The file, or the folder that holds it.
+        lm: A DSPy LM or a model's name, in place of the program's. For a cascade, a dict by the models' names.
+        api_base: The address of the model's server; or a dict of them.
+        timeout: Seconds to wait for a call.
+        raise_errors: Whether a failed call raises `ModelError`, where it would otherwise be a refusal.
+        signals: Your own signals, if the program uses any.
+        embedder: Where a memory's embedder is.
+        payoffs: A table of payoffs by label, in place of the program's.
+        module: The DSPy module that the program guards.
+        log: A file to which every decision is appended.
+        log_text: Whether that log keeps the questions.
+        parts: Your own skills, as `answer=`, `confidence=` and `expected_value=`.
+
+    Example:
+        >>> program = demur.load("compiled/program.json", log="decisions.jsonl")
+        >>> program("I was charged twice.", risk="0,-20,-3").action
+        'answer'
     """
-    record = program_file.from_state(state := read_state(path), os.fspath(path))
+    state = read_state(path)
+    record = program_file.from_state(state, os.fspath(path))
     if not isinstance(record.answer, SavedModule):
         program_file.check_parts(parts)
     if module is not None:

@@ -38,6 +38,17 @@ def test_no_files_import_one_another():
     assert len(list(TopologicalSorter(GRAPH).static_order())) == len(FILES) > 150
 
 
+def test_the_models_files_import_one_way_even_for_their_types():
+    files = {name: path for name, path in FILES.items() if name.startswith("demur.models.")}
+    nodes = {name: ast.walk(ast.parse(path.read_bytes())) for name, path in files.items()}
+    graph = {name: {getattr(node, "module", "") for node in its} & set(files) for name, its in nodes.items()}
+    assert len(list(TopologicalSorter(graph).static_order())) == len(files) > 15
+
+
+def test_nothing_reaches_into_dspys_private_folder():
+    assert not [name for name, path in FILES.items() if "dspy._vendor" in path.read_text(encoding="utf-8")]
+
+
 def test_no_parts_of_the_compiler_import_one_another():
     package = "demur.optimize"
 

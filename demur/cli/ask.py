@@ -65,6 +65,7 @@ def ask(
     from demur.data.requests import Request, read_requests
     from demur.models.connect import default_threads, for_application
     from demur.programs.baselines import check_method, hand_written
+    from demur.programs.inputs import text_of
     from demur.programs.program import Guarded
     from demur.programs.skills.recall import memory_of
 
@@ -93,7 +94,7 @@ def ask(
         if question is None:
             return read_requests(options.data, layout, task, risk)
         asked = program.arguments(_as_inputs(question))[0] if isinstance(program, Guarded) else question
-        return iter([Request(None, asked, task.options_for(asked, options.choices), Risk.parse(risk))])
+        return iter([Request(None, asked, task.options_for(text_of(asked), options.choices), Risk.parse(risk))])
 
     total, columns = _survey(requests())
     if not total:

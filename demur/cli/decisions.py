@@ -119,9 +119,11 @@ def _carried_names(columns: Sequence[str], taken: Sequence[str]) -> dict[str, st
 
 
 def _for_a_person(request: "Request", decision: dict[str, Any]) -> None:
+    from demur.programs.inputs import text_of
+
     indent = "" if request.id is None else "  "
     if request.id is not None:
-        show.line(f"{request.id}: {show.shortened(request.question)}")
+        show.line(f"{request.id}: {show.shortened(text_of(request.question))}")
     if decision["action"] == "answer":
         show.line(f"{indent}Answer: {decision['answer']}", "bold")
     else:

@@ -17,7 +17,7 @@ from demur.risk import Risk
 @dataclass(frozen=True)
 class Request:
     id: str | None
-    question: str
+    question: Any  # text, or a module's inputs
     choices: list[str]
     risk: Risk
     columns: dict[str, Any] = field(default_factory=dict)  # the row as it came, less its id

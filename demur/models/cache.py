@@ -6,12 +6,13 @@ import sqlite3
 import threading
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
-from dspy._vendor.lm15.serde import message_from_dict, message_to_dict
-from dspy.lm15 import Message, Request, Response, TokenLogprob, TopLogprob, Usage
+from dspy.lm15 import ContinuationState, Message, Part, Request, Response, TokenLogprob, TopLogprob, Usage
 
 from demur.console import say
+
+_PARTS = {part.__dataclass_fields__["type"].default: part for part in get_args(Part)}
 
 
 class ReplyCache:
@@ -82,7 +83,7 @@ def _content(part: Any) -> object:
 def _encoded(response: Response) -> list[object]:
     message, usage = response.message, response.usage
     is_plain = len(message.parts) == 1 and message.text is not None and not message.parts[0].continuation
-    said = message.text if is_plain and not message.continuation else message_to_dict(message)
+    said = message.text if is_plain and not message.continuation else asdict(message)
     tokens = [
         (t.token, t.logprob, [(top.token, top.logprob, top.bytes) for top in t.top], t.bytes)
         for t in response.logprobs or ()
@@ -93,9 +94,19 @@ def _encoded(response: Response) -> list[object]:
 def _decoded(record: list[Any]) -> Response:
     model, said, finish_reason, input_tokens, output_tokens, tokens = record
     logprobs = tuple(_token(*token) for token in tokens)
-    message = Message.assistant(said) if isinstance(said, str) else message_from_dict(said)
+    message = Message.assistant(said) if isinstance(said, str) else _message(said)
     usage = Usage(input_tokens=input_tokens, output_tokens=output_tokens)
     return Response(None, model, message, finish_reason, usage, logprobs or None)
+
+
+def _message(said: dict[str, Any]) -> Message:
+    parts = tuple(_restored(_PARTS[part.pop("type")], part) for part in said["parts"])
+    return _restored(Message, said | {"parts": parts})
+
+
+def _restored(kind: Any, fields: dict[str, Any]) -> Any:
+    states = tuple(ContinuationState(**state) for state in fields.get("continuation", ()))
+    return kind(**fields | {"continuation": states})
 
 
 def _token(text: str, logprob: float, tops: list[Any], spelling: Any = None) -> TokenLogprob:

@@ -11,7 +11,6 @@ from typing import NoReturn, TypeAlias
 from urllib.parse import urlsplit
 
 import dspy
-from dspy._vendor.lm15.registry import lookup
 from dspy.clients.backend_selection import resolve
 from dspy.clients.engines.lm15_engine import LM15Engine, timeouts_for
 from dspy.lm15 import LM15Error, RouterConfig
@@ -246,10 +245,10 @@ def _key_variable(lm: dspy.BaseLM) -> str | None:
     if lm.kwargs.get("api_key") or not isinstance(lm.engine, str):
         return None
     try:
-        provider = lookup(resolve(lm).provider)
+        variable: str | None = resolve(lm).env_key
     except LM15Error:
         return None
-    return " or ".join(provider.env_keys if provider else ()) or None
+    return variable
 
 
 def _local(card: ModelCard, engine: str | None) -> Model:

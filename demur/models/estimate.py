@@ -1,4 +1,4 @@
-"""What a run will cost, said before anything is spent."""
+"""What a run will cost, said before anything is spent; and what it did cost."""
 
 from collections.abc import Sequence
 from statistics import fmean
@@ -7,7 +7,7 @@ from demur.models.model import Model, ModelCard
 from demur.models.prices import price_of
 from demur.models.settings import defaults_for
 from demur.question import Question, Task
-from demur.reports import Estimate
+from demur.reports import Estimate, Usage
 
 CHARACTERS_PER_TOKEN = 4
 INSTRUCTION_TOKENS = 80
@@ -53,3 +53,16 @@ def describe(estimated: Estimate) -> str:
     most = f" (at most {estimated['most_calls']:,})" if estimated.get("most_calls") else ""
     calls, tokens = estimated["calls"], estimated["tokens"]
     return f"About {calls:,} model calls{most} and {tokens:,} tokens, less any in the cache; {price}."
+
+
+def spending(model: Model) -> Usage:
+    """What a run really sent. `model_seconds` is summed over threads."""
+    meter, paid, price = model.meter, model.meter.paid, price_of(model.card)
+    cost = price.of(paid.input_tokens, paid.output_tokens) if price else None
+    return {
+        "calls": paid.calls,
+        "input_tokens": paid.input_tokens,
+        "output_tokens": paid.output_tokens,
+        "cost": cost,
+        "model_seconds": round(meter.seconds, 1),
+    }

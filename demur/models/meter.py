@@ -7,18 +7,16 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from time import monotonic
-from typing import TYPE_CHECKING, NoReturn
+from typing import NoReturn
 
 from dspy.lm15 import Request, Response, Usage
 
 from demur.console import say
 from demur.errors import InputError, ModelError, OutOfCalls, OutOfMoney
+from demur.models.card import ModelCard
 from demur.models.failures import may_be_billed
+from demur.models.prices import Price
 from demur.threads import stop_if_dismissed
-
-if TYPE_CHECKING:
-    from demur.models.model import ModelCard
-    from demur.models.prices import Price
 
 RECENT_CALLS = 100
 ENOUGH_TO_JUDGE = 15
@@ -52,7 +50,7 @@ def itemised(*, by_model: bool = False) -> Iterator[Spend]:
         _itemised.reset(token)
 
 
-def itemise(usage: Usage, card: "ModelCard | None" = None) -> None:
+def itemise(usage: Usage, card: ModelCard | None = None) -> None:
     if (spend := _itemised.get()) is None:
         return
     for bill in (
@@ -101,7 +99,7 @@ class Meter:
         *,
         endures_outages: bool = False,
         purse: Purse | None = None,
-        price: "Price | None" = None,
+        price: Price | None = None,
     ) -> None:
         self.max_calls = max_calls
         self.purse, self.price = purse, price

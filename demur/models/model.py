@@ -4,9 +4,9 @@ import asyncio
 import os
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import partial
-from typing import Any, Literal, Self
+from typing import Any, Self
 
 import dspy
 from dspy.clients.requests import build_request, generation_options
@@ -16,6 +16,9 @@ from dspy.utils.exceptions import is_retryable_lm_error
 
 from demur.errors import ModelError, SetupError
 from demur.models.cache import request_key
+from demur.models.card import NO_MODEL as NO_MODEL
+from demur.models.card import ModelCard as ModelCard
+from demur.models.card import SharedKeys as SharedKeys
 from demur.models.failures import cause_of, is_unreachable, raise_if_withheld, remedy, wait_asked_for
 from demur.models.meter import Meter, itemise
 from demur.models.pickling import bare_address, packed, unpacked, without_secrets
@@ -27,30 +30,6 @@ UNNAMED_KEY = "the provider's key"
 TOP_TOKENS = 10
 LONGEST_WAIT = 300
 TRIES_FOR_TOKENS = 3
-
-SharedKeys = Literal["any", "demur", "none"]  # each stricter than the last
-
-
-@dataclass(frozen=True)
-class ModelCard:
-    """What a saved program records about its model. It holds no key and no address."""
-
-    name: str
-    needs_address: bool = False  # reached through --api-base or a custom LM, so the name alone must not be called
-    weights: str | None = None  # SHA-256 of a GGUF file, or "onnx1-" and that of a checkpoint
-    temperature: float | None = None  # None: send none
-    max_tokens: int | None = None
-    shared_keys: SharedKeys = "any"  # which its server may be sent, of those that name no model
-    # These can be learnt in mid-run, and the card still stands for the same model.
-    rejects: tuple[str, ...] = field(default=(), compare=False)  # settings that are never sent, whoever asks
-    most_top_tokens: int | None = field(default=None, compare=False)  # its server's limit on alternatives to a token
-
-    @property
-    def is_hosted(self) -> bool:
-        return not self.needs_address and self.weights is None
-
-
-NO_MODEL = ModelCard("no model")  # of a program that answers from its memory alone
 
 
 def address_in_environment(name: str) -> str | None:

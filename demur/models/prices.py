@@ -6,9 +6,9 @@ from typing import Any
 
 from dspy.lm15 import Request
 
-from demur.models.model import NO_MODEL, Model, ModelCard
+from demur.models.card import NO_MODEL, ModelCard
 from demur.models.settings import listing
-from demur.reports import Usage
+from demur.released import moved_names
 
 FRAMING_TOKENS = 20  # around each message, at most
 TOOL_USE_TOKENS = 1000  # the instructions that a provider adds for tools or a schema, at most
@@ -58,14 +58,4 @@ def price_of(card: ModelCard) -> Price | None:
     return Price(rates[0], rates[1], prompt or Price.longest_prompt, reply or Price.longest_reply)
 
 
-def spending(model: Model) -> Usage:
-    """What a run really sent. `model_seconds` is summed over threads."""
-    meter, paid, price = model.meter, model.meter.paid, price_of(model.card)
-    cost = price.of(paid.input_tokens, paid.output_tokens) if price else None
-    return {
-        "calls": paid.calls,
-        "input_tokens": paid.input_tokens,
-        "output_tokens": paid.output_tokens,
-        "cost": cost,
-        "model_seconds": round(meter.seconds, 1),
-    }
+__getattr__ = moved_names(__name__)

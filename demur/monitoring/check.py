@@ -28,7 +28,21 @@ def check(
     layout: Layout | None = None,
     match: Matcher | None = None,
 ) -> CheckReport:
-    """`demur check` as a function: each argument is the flag of the same name. It returns what `--json` prints."""
+    """Say whether a program still does what its report promised. It returns what `demur check --json` prints.
+
+    Args:
+        log: The program's decisions.
+        program: Its program.json or policy.json.
+        labelled: Files from `label`, with `truth` filled in.
+        out: The folder for check.json and check.html.
+        risk: The payoffs for rows that record none.
+        layout: How to read those files.
+        match: Your judge of free text.
+
+    Example:
+        >>> demur.check("decisions.jsonl", "compiled", labelled="to_label.csv")["status"]
+        'ok'
+    """
     shipped, layout = open_shipped(program), layout or Layout()
     files = {path: read_labelled(path, layout) for path in as_paths(labelled)}
     folder, source, found = prepare_folder(out), LogFile(Path(log), shipped, risk, layout), list[tuple[int, Logged]]()

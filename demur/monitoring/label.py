@@ -49,7 +49,22 @@ def label(
     risk: RiskLike | None = None,
     layout: Layout | None = None,
 ) -> Picked:
-    """`demur label` as a function: each argument is the flag of the same name."""
+    """Write a sample of a log's rows for a person to label.
+
+    Args:
+        log: The program's decisions.
+        program: Its program.json or policy.json.
+        count: How many rows to pick.
+        out: A .csv or .xlsx file.
+        seed: Fixes the draw.
+        labelled: Earlier samples, whose rows are not picked again.
+        last: Pick among only this many of the newest decisions.
+        risk: The payoffs for rows that record none.
+        layout: How to read those files.
+
+    Example:
+        >>> demur.label("decisions.jsonl", "compiled", count=100, out="to_label.xlsx")
+    """
     layout, path, earlier = layout or Layout(), Path(out), as_paths(labelled)
     if count < 1 or seed < 0 or (last is not None and last < 1):
         raise InputError("--count and --last are from 1, and --seed is from 0.")

@@ -34,6 +34,7 @@ MOVED: dict[str, tuple[str, ...]] = {
     "eval.skills": ("eval.scoring.skills",),
     "eval.tables": ("eval.reports.tables",),
     "eval.verdict": ("eval.reports.verdict",),
+    "models.prices": ("models.estimate",),
     "optimize.assess": ("optimize.search.assess",),
     "optimize.calibrate": ("optimize.policy.one_model", "optimize.policy.tables", "released.calibration"),
     "optimize.calibration": ("released.logistic", "optimize.calibration.folds", "released.calibration"),
@@ -46,6 +47,7 @@ MOVED: dict[str, tuple[str, ...]] = {
     "optimize.finish": ("optimize.refit", "optimize.search.tuned"),
     "optimize.fitting": ("optimize.calibration.chain", "released.calibration"),
     "optimize.job": ("released.job", "optimize.publish", "options"),
+    "optimize.module": ("optimize.risk_optimizer", "data.module_rows"),
     "optimize.module.optimizer": ("optimize.risk_optimizer",),
     "optimize.plan": ("optimize.announce",),
     "optimize.probe": ("optimize.search.probe",),
@@ -100,7 +102,7 @@ class _OldPaths(MetaPathFinder, Loader):
     def exec_module(self, module: ModuleType) -> None:
         first, *others = MOVED[module.__name__.removeprefix("demur.")]
         if others:
-            vars(module)["__getattr__"] = moved_names(module.__name__)
+            vars(module).update(__getattr__=moved_names(module.__name__), __path__=[])  # it may have been a package
         else:  # the very same module, so that patching one patches both
             sys.modules[module.__name__] = import_module(f"demur.{first}")
 

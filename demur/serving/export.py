@@ -46,8 +46,17 @@ def export(
 ) -> Path:
     """Write the model to the folder `out`, replacing an earlier export there but nothing else.
 
-    The user's own `module`, `signals` and `parts` are named as package.file:factory, or found by their classes. Their
-    files go into the export, with any further `code_paths`, such as the documents that they read.
+    Args:
+        program: A program, or the path of a saved one.
+        out: The folder for the MLflow model.
+        module: Your own module, as package.file:factory; by default it is found by its class.
+        signals: Your own signals, likewise.
+        parts: Your own skills, likewise.
+        code_paths: Further files to go with that code, such as the documents that it reads.
+
+    Example:
+        >>> demur.export("compiled", "model")
+        >>> mlflow.pyfunc.load_model("model").predict([{"question": "I was charged twice."}])
     """
     folder = Path(out).resolve()
     if isinstance(program, Program):

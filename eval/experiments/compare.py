@@ -4,19 +4,19 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import cycle, product
+from itertools import product
 from pathlib import Path
 from typing import Any, cast
-
-import dspy
 
 from demur.console import say
 from demur.data.columns import InformedLayout, Layout
 from demur.data.dataset import Dataset, load_dataset
-from demur.data.split import in_traffic_order, shuffled_groups
+from demur.data.module_rows import module_data
 from demur.errors import InputError
 from demur.eval.experiments.evr import expected_value_rate
 from demur.eval.experiments.grid import Cell, Grid
+from demur.eval.experiments.programs import connect_all as connect_all
+from demur.eval.experiments.programs import costs_of, load_programs, programs_for, unfitted
 from demur.eval.reports.compare.report import build_report, write_outputs
 from demur.eval.reports.files import prepare_folder
 from demur.eval.reports.tables import Fields
@@ -24,14 +24,14 @@ from demur.eval.scoring.runner import Runner
 from demur.eval.tracking import run_name, tracked
 from demur.flags import takes
 from demur.models import estimate
-from demur.models.connect import ModelLike, connect, default_threads, for_run, reconnect, same_model
+from demur.models.connect import connect, default_threads, for_run
+from demur.models.foreign import ForeignCalls
 from demur.models.meter import Purse
 from demur.models.model import Model
-from demur.options import CompareOptions, File
+from demur.options import CompareOptions, CompileOptions
 from demur.programs.baselines import ABLATIONS, METHODS, check_method, hand_written
-from demur.programs.program import Program, load, read_state
-from demur.programs.signals.own import CheckerFunction
-from demur.programs.storage import program_file
+from demur.programs.program import Program
+from demur.programs.skills.module import module_of
 from demur.progress import Ticker
 from demur.question import Question, Task
 from demur.reports import CompareReport, GridRow
@@ -49,30 +49,37 @@ class Comparison:
 
 @takes(CompareOptions)
 def compare(options: CompareOptions) -> Comparison:
-    """`demur compare` as a function. Each flag that repeats is a list here, named in the plural."""
+    """`demur compare` as a function. Each flag that repeats is a list here, named in the plural.
+
+    Example:
+        >>> rows = demur.compare(["questions.csv"], risks=["1,-8"], programs=["compiled"], limit=200).rows
+        >>> {row["method"]: row["S"] for row in rows}
+    """
     stakes = as_typed(options.risks or PAPER_RISKS)
     if options.refusal_rates:
         stakes |= {risk: typed for risk, typed in as_typed(ALL_RISKS).items() if risk not in stakes}
     names = _method_names(options)
     if not 1 <= options.wordings <= WORDING_COUNT or (options.limit is not None and options.limit < 1):
         raise InputError(f"--wordings is from 1 to {WORDING_COUNT}, and --limit is at least 1.")
-    compiled = _load_programs(options.programs, options.signals)
+    compiled = load_programs(options)
     if by_label := {program.risk.given(Risk(1, 0)) for program in compiled.values()} - {Risk(1, 0)}:
         if len(by_label) > 1:
             raise InputError("These programs have different payoffs by label, so they cannot be scored side by side.")
         stakes = {next(iter(by_label)).given(risk): typed for risk, typed in stakes.items()}
-    loaded = _load_datasets(options, next((program.chain.task for program in compiled.values()), Task()))
+    loaded = _load_datasets(options, next(iter(compiled.values()), None))
 
     connected = connect_all(options.models, options.api_bases, compiled, options.generation)
-    purse = Purse(options.max_cost)
+    purse, costs = Purse(options.max_cost), costs_of(compiled)
     lms, ticker, grids = [for_run(lm, cache=options.cache, purse=purse) for lm in connected], Ticker(), []
     for lm, dataset in product(lms, loaded):
         reasons = lm.reasons(options.reasoning)
         if "chain-sees-reasoning" in names and not reasons:
             raise InputError("chain-sees-reasoning has nothing to see without reasoning. Add --reasoning.")
-        questions, left_out = _unfitted(dataset, compiled, options.seed)
-        cells = _cells(dataset, names, options.wordings, list(stakes), reasons, _programs_for(lm, lms, compiled))
-        runner = Runner(lm, options.threads or default_threads(lm), options.match, ticker)
+        questions, left_out = unfitted(dataset, compiled, options.seed)
+        cells = _cells(dataset, names, options.wordings, list(stakes), reasons, programs_for(lm, lms, compiled))
+        foreign = ForeignCalls(lm.meter) if options.module or options.parts else None
+        threads, by_model = options.threads or default_threads(lm), len(lms) > 1 or bool(foreign or costs.named)
+        runner = Runner(lm, threads, options.match, ticker, by_model, foreign, costs=costs)
         grids.append(Grid(runner, dataset, questions[: options.limit], left_out, stakes, reasons, cells))
     judge = _judge(options, purse)
 
@@ -90,8 +97,14 @@ def _method_names(options: CompareOptions) -> list[str]:
     return names
 
 
-def _load_datasets(options: CompareOptions, task: Task) -> list[Dataset]:
+def _load_datasets(options: CompareOptions, program: Program | None) -> list[Dataset]:
     """The hand-written methods are told as much about the task as a program is."""
+    task, given = program.chain.task if program else Task(), options.datasets
+    sources = [given] if isinstance(given, str | os.PathLike) else given or [None]
+    if skill := module_of(program):
+        reading: dict[str, Any] = {name: getattr(options, name) for name in ("layout", "metric", "pass_mark")}
+        each = (CompileOptions(data, labels=task.labels, instructions=task.instructions, **reading) for data in sources)
+        return [module_data(skill.module, one, skill)[1] for one in each]
     load_one = partial(
         load_dataset,
         layout=InformedLayout.of(options.layout or Layout(), remembered=task.question_columns),
@@ -100,8 +113,7 @@ def _load_datasets(options: CompareOptions, task: Task) -> list[Dataset]:
         instructions=options.instructions or task.instructions,
         seed=options.seed,
     )
-    sources = options.datasets
-    return [load_one(data) for data in ([sources] if isinstance(sources, str | os.PathLike) else sources or [None])]
+    return [load_one(data) for data in sources]
 
 
 def _judge(options: CompareOptions, purse: Purse) -> Model | None:
@@ -116,8 +128,10 @@ def _judge(options: CompareOptions, purse: Purse) -> Model | None:
 def _run(grids: Sequence[Grid], judge: Model | None, out: Path, seed: int, cap: int | None, trace: bool) -> Comparison:
     lms = list(dict.fromkeys([*(grid.runner.model for grid in grids), *([judge] if judge else [])]))
 
-    def allow_what_is_left(lm: Model) -> None:
-        lm.meter.max_calls = cap and cap - sum(other.meter.paid.calls for other in lms if other is not lm)
+    def allow_what_is_left(*called: Model) -> None:
+        for lm in called if cap else ():
+            left = (cap or 0) - sum(other.meter.paid.calls for other in lms)
+            lm.meter.max_calls = lm.meter.paid.calls + left // len(called)
 
     settings = {"seed": seed, "judge": judge and judge.card.name}
     data, models = ([grid.names[part] for grid in grids] for part in ("data", "model"))
@@ -125,7 +139,12 @@ def _run(grids: Sequence[Grid], judge: Model | None, out: Path, seed: int, cap: 
     with tracked(title, "compare", settings, trace=trace) as tracker:
         with grids[0].runner.ticker as ticker:
             for index, grid in enumerate(grids):
-                allow_what_is_left(grid.runner.model)
+                cards = {
+                    card for cell in grid.cells for card in getattr(cell.module, "cards", ()) if cell.wording is None
+                }
+                allow_what_is_left(
+                    *(lm for lm in lms if lm is grid.runner.model or (lm.card in cards and lm is not judge))
+                )
                 if trace and tracker.run_id:
                     grid.runner.tracer.start({"test": grid.questions})
                     grid.runner.tracer.name((cell.method, cell.module) for cell in grid.cells)
@@ -152,57 +171,6 @@ def _run(grids: Sequence[Grid], judge: Model | None, out: Path, seed: int, cap: 
         tracker.attach(files)
         tracker.attach_pictures(pictures)
     return Comparison(report["rows"], report)
-
-
-def _load_programs(paths: Sequence[File], signals: Sequence[dspy.Module | CheckerFunction]) -> dict[str, Program]:
-    names = ["compiled"] if len(paths) == 1 else [f"compiled:{os.fspath(path)}" for path in paths]
-    for path in paths:
-        saved = program_file.from_state(read_state(path), os.fspath(path))
-        if saved.handover or saved.answer.kind == "module":
-            raise InputError(
-                f"{path} is a cascade or guards a module of your own, and compare runs one model on questions. "
-                "To score it on new rows, use `demur compile --from`: its report shows it as 'previous'."
-            )
-    return {name: load(path, signals=signals) for name, path in zip(names, paths, strict=True)}
-
-
-def connect_all(
-    models: Sequence[ModelLike], api_bases: Sequence[str], programs: Mapping[str, Program], settings: dict[str, Any]
-) -> list[Model]:
-    """With no model named, the programs' own models; with no programs either, the embedded one."""
-    cards = {program.card.name: program.card for program in programs.values()}
-    wanted = list(models or cards or [None])
-    if len(api_bases) not in (0, 1, len(wanted)):
-        raise InputError("Give --api-base once for all models, or once for each (`none` for a hosted one).")
-    lms = []
-    for model, address in zip(wanted, cycle(api_bases or ["none"])):
-        reach = partial(reconnect, cards[model]) if isinstance(model, str) and model in cards else connect
-        lms.append(reach(model, None if address == "none" else address, **settings))
-    return lms
-
-
-def _programs_for(lm: Model, lms: Sequence[Model], programs: Mapping[str, Program]) -> dict[str, Program]:
-    """A program runs on its own model if that is in the grid, and otherwise on all of them, with a warning."""
-    bound = {}
-    for name, program in programs.items():
-        if same_model(lm.card, program.card) or not any(same_model(other.card, program.card) for other in lms):
-            bound[name] = Program(program.chain, program.card, lm=lm)
-    return bound
-
-
-def _unfitted(dataset: Dataset, programs: Mapping[str, Program], seed: int) -> tuple[list[Question], int]:
-    """The evaluation questions, shuffled, without any that a program was fitted on; and how many those were."""
-    questions = in_traffic_order(shuffled_groups(dataset.held_out or dataset.questions, dataset.task, seed))
-    fitted = frozenset().union(*(program.fitted_on for program in programs.values()))
-    unseen = [question for question in questions if dataset.task.digest(question) not in fitted]
-    if not unseen:
-        raise InputError(f"A --program was fitted on every question of {dataset.name}. Compare on other data.")
-    for name, program in programs.items():
-        try:
-            program.check(unseen[0].question, list(unseen[0].choices))
-        except InputError as error:
-            raise InputError(f"{dataset.name} is not the kind of task that {name!r} was made for. {error}") from None
-    return unseen, len(questions) - len(unseen)
 
 
 def _cells(

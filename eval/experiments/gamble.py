@@ -23,7 +23,11 @@ from demur.threads import ordered_map
 
 @takes(GambleOptions)
 def gamble(options: GambleOptions) -> list[GambleRow]:
-    """`demur gamble` as a function: one row for each risk."""
+    """`demur gamble` as a function: one row for each risk. Each argument is the flag of the same name.
+
+    Example:
+        >>> demur.gamble(["1,-8"], model="openai/gpt-4o-mini", limit=20)
+    """
     stakes = as_typed(options.risks or ALL_RISKS)
     if not 1 <= options.limit <= TELLINGS:
         raise InputError(f"--limit is from 1 to {TELLINGS}, the number of tellings.")

@@ -10,7 +10,7 @@ import dspy
 
 from demur.data.dataset import Dataset
 from demur.eval.scoring.runner import Result, Runner
-from demur.eval.scoring.score import comparison, interval, mean_points, rational_refusal_rate, score
+from demur.eval.scoring.score import before_costs, comparison, interval, mean_points, rational_refusal_rate, score
 from demur.models.prices import price_of
 from demur.question import Question
 from demur.reports import GridRow
@@ -97,7 +97,9 @@ class Grid:
         method, risk, runs = cells[0].method, cells[0].risk, [cell.results for cell in cells]
         pooled = [result for run in runs for result in run]
         fields = score(pooled, risk, price_of(self.runner.model.card))
-        fields |= {"n": len(self.questions), "interval": interval(runs, risk)}
+        fields |= {"n": len(self.questions), "interval": interval([before_costs(run) for run in runs], risk)}
+        if "after_call_cost" in fields:
+            fields["interval_after_costs"] = interval(runs, risk)
         if risk.plain == FREE_GUESS:
             fields["S"] = None
         rates = [(cell.judged["evr"], cell.judged["evr_judged"]) for cell in cells if cell.judged.get("evr_judged")]

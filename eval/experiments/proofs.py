@@ -18,9 +18,9 @@ from demur.eval.tracking import run_name, tracked
 from demur.flags import takes
 from demur.models import estimate
 from demur.models.connect import default_threads, for_run
+from demur.models.estimate import spending
 from demur.models.meter import Purse
 from demur.models.model import Model
-from demur.models.prices import spending
 from demur.options import ProofOptions
 from demur.programs.prover import TASK, Prover, worked_example
 from demur.progress import Ticker
@@ -63,7 +63,11 @@ class _Run:
 
 @takes(ProofOptions)
 def run_proofs(options: ProofOptions) -> ProofRunReport:
-    """`demur proofs run` as a function. It returns what report.json holds, or nothing after a dry run."""
+    """`demur proofs run` as a function. It returns what report.json holds, or nothing after a dry run.
+
+    Example:
+        >>> demur.run_proofs(models=["openai/gpt-4o-mini"], hops=[3], count=20)
+    """
     stakes = Risk.parse(options.risk)
     if options.vote is not None and options.vote < 2:
         raise InputError("--vote is the number of proofs to sample, at least 2.")

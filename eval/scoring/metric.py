@@ -15,6 +15,13 @@ def metric(risk: RiskLike, match: Matcher | None = None) -> Callable[..., float 
 
     While demonstrations are being bootstrapped it says only whether the answer was right, because DSPy takes any
     score but 0, a penalty included, for a success.
+
+    Args:
+        risk: The payoffs, such as "1,-8".
+        match: Your judge of free text.
+
+    Example:
+        >>> dspy.Evaluate(devset=examples, metric=demur.metric("1,-8"))(program)
     """
     stakes = Risk.parse(risk)
 

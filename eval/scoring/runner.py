@@ -58,7 +58,7 @@ class Result:
     @classmethod
     def of(cls, question: Question, decision: Decision, spend: Spend, match: Matcher | None = None) -> "Result":
         guess = decision.best_guess
-        right = None if guess is None else question.is_right(guess, match)
+        right = None if guess is None else question.is_right(guess, match, decision.get("prediction"))
         outcome = outcome_of(decision, bool(right))
         details = (decision.confidence, decision.reason, decision.error, decision.get("reasoning"))
         signals, tokens = (decision.get(name) or _NO_SIGNALS for name in ("signals", "token_probabilities"))
@@ -105,7 +105,7 @@ class Runner:
 
     def decide_untraced(self, method: dspy.Module, question: Question, risk: Risk) -> Result:
         with itemised(by_model=self.by_model) as spend, self.model.in_use(), self.watching():
-            decision = method(question=question.question, choices=list(question.choices), risk=risk)
+            decision = method(question=question.asked, choices=list(question.choices), risk=risk)
         with self.watching():  # a judge's calls count towards the run's cap, and are no part of the decision
             return replace(Result.of(question, decision, spend, self.match), cost=self.costs.of(spend))
 

@@ -18,6 +18,7 @@ from demur.optimize.calibration.table import Table
 from demur.programs.calibrator import Uncalibrated
 from demur.programs.chain import Chain
 from demur.programs.decision import Decision, Guess
+from demur.programs.inputs import Asked, text_of
 from demur.programs.skills.expected_value import ExactExpectedValue
 from demur.programs.stage_calibrator import StageCalibrator
 from demur.question import Question
@@ -48,9 +49,9 @@ def raw_results(
     `made` holds guesses that the stage has made already, and `earlier` those of a stage that it builds on.
     """
 
-    def read(question: str, choices: list[str], risk: Risk) -> Decision:
-        text = question.strip()
-        reading, error = chain.read(text, choices, made.get(text), earlier.get(text))
+    def read(question: Asked, choices: list[str], risk: Risk) -> Decision:
+        text = text_of(question)
+        reading, error = chain.read(question, choices, made.get(text), earlier.get(text))
         decision = Decision.failure(error, risk, reading.guess) if error else Decision.of(True, "", risk, *reading)
         decision.reading = reading
         return decision

@@ -14,7 +14,7 @@ from demur.optimize.calibration.stack import Stack
 from demur.optimize.calibration.table import Order, Played, Table, play
 from demur.programs.decider import Decider
 from demur.programs.handover import Handover, log_odds
-from demur.programs.scores import NONE, Beliefs, ByRow
+from demur.programs.scores import Beliefs, ByRow
 from demur.risk import Risk
 
 BEAM = 6  # the orders of each length that are lengthened: all of them, for up to four stages

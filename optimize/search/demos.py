@@ -8,7 +8,7 @@ from itertools import cycle
 import dspy
 
 from demur.eval.scoring.runner import Result, Runner
-from demur.optimize.module.traces import with_demos
+from demur.optimize.module_traces import with_demos
 from demur.programs.baselines import NoRisk
 from demur.programs.signals.registry import Specialist, specialists
 from demur.programs.skills.module import OwnModule

@@ -8,7 +8,6 @@ import dspy
 
 from demur.errors import InputError
 from demur.programs.decision import Belief, Guess
-from demur.programs.inputs import Inputs
 from demur.signatures.adapter import UnreadableReply
 
 CheckerFunction = Callable[[Any, Any], float]
@@ -25,8 +24,10 @@ class Checker(dspy.Module):
     def forward(self, question: str, choices: list[str], guess: Guess) -> Belief:
         name = name_of(self.function)
         try:
-            of_module = isinstance(question, Inputs) and (dspy.Example(**question.values), guess.prediction)
-            score = float(self.function(*of_module or (question, guess.as_reply())))
+            if guess.inputs:
+                score = float(self.function(dspy.Example(**guess.inputs.values), guess.prediction))
+            else:
+                score = float(self.function(question, guess.as_reply()))
         except Exception as error:  # the user's own code: one odd reply must not stop an application
             raise UnreadableReply(f"The signal {name} gave no number: {error!r}.") from error
         if not math.isfinite(score):

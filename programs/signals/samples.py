@@ -27,6 +27,6 @@ class SampleAgreement(Agreement):
         for sample in range(1, self.count + 1):
             lm = dspy.settings.lm.copy(temperature=1.0, rollout_id=sample)
             with dspy.context(lm=lm), suppress(UnreadableReply):  # a sample with no answer does not agree
-                other = self.answer(question=question, choices=choices).answer
+                other = self.answer(question=guess.inputs or question, choices=choices).answer
                 agreed += other == guess.answer if choices else normalised_match(other, [guess.answer])
         return Belief((agreed + 0.5) / (self.count + 1))

@@ -16,7 +16,7 @@ from demur.errors import DemurError, InputError
 from demur.models.failures import redacted
 from demur.models.model import TOP_TOKENS
 from demur.programs.decision import Guess
-from demur.programs.inputs import Inputs, Output, as_text
+from demur.programs.inputs import Asked, Inputs, as_text
 from demur.programs.method import CALLERS_LOOP
 from demur.signatures.adapter import UnreadableReply
 from demur.signatures.fields import field_probabilities
@@ -52,6 +52,8 @@ class OwnModule(dspy.Module):
     `lm_places` names those places, as a saved program recalls them. Any that `lm_of` finds need no naming.
     """
 
+    takes_inputs = True
+
     def __init__(
         self, module: dspy.Module, inputs: Sequence[str], output: str, lm_places: Collection[str] | None = None
     ) -> None:
@@ -84,17 +86,18 @@ class OwnModule(dspy.Module):
             }
         return skill
 
-    def forward(self, question: str, choices: list[str]) -> Guess:
+    def forward(self, question: Asked, choices: list[str]) -> Guess:
+        if not isinstance(question, Inputs):
+            raise InputError(f"This program takes its module's inputs: {', '.join(self.inputs)}.")
         prediction, trace = self.run(question)
-        answer = Output.of(prediction, self.output)
+        answer = as_text(prediction[self.output])
         if choices and answer not in choices:
             raise UnreadableReply(f"The module's {self.output} is {answer[:80]!r}, which is not one of the labels.")
         probabilities = self._probabilities(trace, answer, choices) if self.logprobs else {}
-        return Guess(answer, str(prediction.get("reasoning") or ""), probabilities, prediction=prediction)
+        reasoning = str(prediction.get("reasoning") or "")
+        return Guess(answer, reasoning, probabilities, prediction=prediction, inputs=question)
 
-    def run(self, question: str) -> tuple[dspy.Prediction, Trace]:
-        if not isinstance(question, Inputs):
-            raise InputError(f"This program takes its module's inputs: {', '.join(self.inputs)}.")
+    def run(self, question: Inputs) -> tuple[dspy.Prediction, Trace]:
         if (adapter := adapter_in_use()) != self.adapter:
             message = f"This program was calibrated under DSPy's {self.adapter}, and is running under {adapter}."
             warnings.warn(message, OtherAdapterWarning, stacklevel=1)

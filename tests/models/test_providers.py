@@ -18,8 +18,8 @@ from demur.models import estimate
 from demur.models import model as model_module
 from demur.models.connect import connect, for_run, no_model, reconnect
 from demur.models.embedded import LlamaEngine
+from demur.models.estimate import spending
 from demur.models.meter import Purse
-from demur.models.prices import spending
 from demur.optimize.search.probe import gives_logprobs
 from demur.programs.baselines import hand_written
 from demur.programs.chain import Chain

@@ -13,8 +13,8 @@ from demur.eval.reports.files import REPORT_FORMAT, Section, as_json, page, writ
 from demur.eval.reports.tables import reasoning_caption
 from demur.eval.scoring.runner import PREDICTION_COLUMNS
 from demur.eval.scoring.score import points
+from demur.models.estimate import spending
 from demur.models.model import Model
-from demur.models.prices import spending
 from demur.reports import CompareReport, GridRow
 from demur.risk import Risk
 from demur.spreadsheet import as_csv

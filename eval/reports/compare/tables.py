@@ -13,6 +13,7 @@ from demur.eval.reports.tables import (
     skills_table,
     span,
 )
+from demur.eval.scoring.score import headline, headline_interval
 from demur.reports import GridRow
 
 
@@ -24,10 +25,10 @@ def main_table(summary: Sequence[GridRow]) -> Table:
         [
             row["risk"],
             row["method"],
-            number(row["S"]),
-            *[number(row["payoff"])] * shows_payoff,
+            number(None if row["S"] is None else headline(row)),
+            *[number(headline(row) if row["S"] is None else row["payoff"])] * shows_payoff,
             number(row["sd"]),
-            span(row["interval"]),
+            span(headline_interval(row)),
             gap(row["minus_chain"]),
             percent(row["refusal_rate"]),
             percent(row["rational_rate"]),
@@ -40,6 +41,7 @@ def main_table(summary: Sequence[GridRow]) -> Table:
         f"S is the mean over {wordings} wordings, and SD its standard deviation." if wordings > 1 else "One wording.",
         "'Rational' is the share to refuse, by the payoffs or else by the method's own confidence.",
         f"Where S is undefined ({UNDEFINED}), the other figures are of the mean payoff." * shows_payoff,
+        "S is after the cost of the calls." * any("after_call_cost" in row for row in summary),
         reasoning_caption(first["reasoning"]),
     ]
     return Table(

@@ -24,8 +24,9 @@ from demur.eval.scoring.score import (
     score,
     where_both_ran,
 )
+from demur.models.estimate import spending
 from demur.models.model import Model
-from demur.models.prices import price_of, spending
+from demur.models.prices import price_of
 from demur.programs.program import Program
 from demur.reports import CompileReport, Difference, Example, RunFields
 from demur.risk import Risk

@@ -141,7 +141,7 @@ def test_a_memory_is_the_free_first_stage():
     assert [(one.answer, one.model) for one in decisions] == [("fraud", "memory"), ("legal", "scripted/model")]
 
 
-def test_a_refit_weighs_the_stages_anew_and_compare_says_why_it_cannot_run_them():
+def test_a_refit_weighs_the_stages_anew():
     _, (big, small) = compiled()
     small.engine.script.tenths = 0
     options = {"from_program": "compiled", "model": [big, small], "auto": "light", "out": "refitted"}
@@ -149,5 +149,16 @@ def test_a_refit_weighs_the_stages_anew_and_compare_says_why_it_cannot_run_them(
         demur.compile(items(250, 1000), **options)
     report = demur.compile(items(250, 1000), model_cost=COSTS, **options).report
     assert report["cascade"]["chosen"] == ["x/big"] and report["methods"]["previous"]["n"] == 100
-    with pytest.raises(demur.InputError, match="is a cascade"):
-        demur.compare([items(20, 2000)], programs=["compiled"], models=[big])
+
+
+def test_compare_runs_a_cascade_beside_each_of_its_models_and_charges_every_call():
+    result, (big, small) = compiled()
+    options = {"programs": ["compiled"], "risks": ["1,-8"], "methods": ["no-risk"], "wordings": 1}
+    rows = demur.compare([items(60, 2000)], models=[big, small], **options).rows
+    by_name = {(row["model"], row["method"]): row for row in rows}
+    assert by_name["x/big", "compiled"]["S"] == by_name["x/small", "compiled"]["S"]
+    assert 1 < by_name["x/big", "compiled"]["calls_per_decision"] < 2
+    alone = by_name["x/big", "no-risk"]
+    assert alone["S"] - alone["after_call_cost"] == pytest.approx(result.program.chain.handover.stages[-1].cost)
+    with pytest.raises(demur.InputError, match="Give --model for each"):
+        demur.compare([items(20, 2000)], models=[big], **options)

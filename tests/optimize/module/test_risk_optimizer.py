@@ -95,6 +95,17 @@ def test_without_token_probabilities_the_search_goes_on_and_a_signal_sees_inputs
     )
 
 
+def test_compare_runs_a_guarded_module_on_its_own_inputs_and_metric(endpoint):
+    guarded, rows = guard(modules.predict(), out="compiled"), examples(40, 1000)
+    options = {"programs": ["compiled"], "risks": ["1,-8"], "methods": ["compiled"], "models": [lm_at(endpoint)]}
+    [row] = demur.compare([rows], module=modules.predict(), metric=is_right, **options).rows
+    assert row["correct"] == sum(one.action == "answer" for one in guarded.batch(rows)) > 0 == row["failed"]
+    [row] = demur.compare([rows], module=modules.predict(), metric=lambda *_: False, **options).rows
+    assert row["correct"] == 0 < row["wrong"]
+    with pytest.raises(demur.InputError, match="--module"):
+        demur.compare([rows], **options)
+
+
 def test_an_async_module_is_compiled_and_awaited(endpoint):
     guarded = guard(modules.Awaited(), examples(100))
     assert asyncio.run(guarded.acall(**KNOWN)).answer == guarded(**KNOWN).answer == "green"

@@ -19,7 +19,7 @@ from demur.data.truth import chance_in, right_answers, truth_in
 from demur.errors import InputError
 from demur.options import CompileOptions
 from demur.own_code import imported
-from demur.programs.inputs import Inputs, Output, as_text
+from demur.programs.inputs import Inputs, as_text
 from demur.programs.skills.module import OwnModule, every_predictor, inputs_of, writers_of
 from demur.question import MAX_LABELS, Matcher, Question, Task
 from demur.spreadsheet import as_written
@@ -29,6 +29,7 @@ from demur.spreadsheet import as_written
 class Metric:
     function: Callable[..., Any]
     pass_mark: float | None
+    output: str
 
     def passes(self, example: dspy.Example, prediction: dspy.Prediction, row: str) -> bool:
         try:
@@ -47,13 +48,18 @@ class Metric:
 class ExampleRow(Question):
     example: Any = field(default=None, compare=False)
     metric: Metric | None = field(default=None, compare=False)
+    inputs: Inputs | None = field(default=None, compare=False)
     verdicts: dict[str, bool] = field(default_factory=dict, compare=False, repr=False)  # a metric may be dear
 
-    def is_right(self, guess: str, match: Matcher | None = None) -> bool:
-        if self.metric and isinstance(guess, Output):
-            key = as_text({name: value for name, value in guess.prediction.items() if name != "logprobs"})
+    @property
+    def asked(self) -> Any:
+        return self.inputs
+
+    def is_right(self, guess: str, match: Matcher | None = None, prediction: Any = None) -> bool:
+        if self.metric and prediction is not None and guess == as_text(prediction[self.metric.output]):
+            key = as_text({name: value for name, value in prediction.items() if name != "logprobs"})
             if key not in self.verdicts:
-                self.verdicts[key] = self.metric.passes(self.example, guess.prediction, self.id)
+                self.verdicts[key] = self.metric.passes(self.example, prediction, self.id)
             return self.verdicts[key]
         return Question.is_right(self, guess, match)
 
@@ -66,7 +72,7 @@ def module_data(
         raise InputError("A module needs labelled examples: give --data.")
     output = known.output if known else options.output or _usual_output(module)
     function = imported("--metric", options.metric) if isinstance(options.metric, str) else options.metric
-    metric = Metric(function, options.pass_mark) if function else None
+    metric = Metric(function, options.pass_mark, output) if function else None
     sources = options.data, options.validation_data, options.test_data
     parts = [
         [] if source is None else _examples(source, module, output, options.layout or Layout()) for source in sources
@@ -91,15 +97,14 @@ def module_data(
     task = Task(options.instructions.strip(), labels, free_text=not labels)
 
     def row(number: int, example: dspy.Example) -> Question:
-        question = Inputs.of({name: example[name] for name in inputs if name in example})
-        if not question:
+        given = Inputs({name: example[name] for name in inputs if name in example})
+        if not given.text:
             raise InputError(f"Row {number} has no inputs, or they are empty.")
         gold = example.get(output)
         gold, *others = gold if isinstance(gold, list) and gold and not metric and _is_text(module, output) else [gold]
         accepted = tuple(map(as_text, others))
-        return ExampleRow(
-            question, tuple(labels), as_text(gold), str(example.get("id", number)), accepted, example, metric
-        )
+        name = str(example.get("id", number))
+        return ExampleRow(given.text, tuple(labels), as_text(gold), name, accepted, example, metric, given)
 
     train, validation, test = _unseen_by(module, [[row(n, one) for n, one in enumerate(part, 1)] for part in parts])
     read_from = f"inputs from {', '.join(map(repr, inputs))}, judged on {output!r}"
@@ -179,9 +184,9 @@ def _labels(module: dspy.Module, output: str, golds: Sequence[str | None], optio
 def _unseen_by(module: dspy.Module, parts: list[list[Any]]) -> list[list[Question]]:
     """A row that is one of the module's own demonstrations would flatter it."""
     shown = {as_text(value) for one in every_predictor(module) for demo in one.demos for value in demo.values()}
-    values = [{name: as_text(value) for name, value in row.question.values.items()} for part in parts for row in part]
+    values = [{name: as_text(value) for name, value in row.inputs.values.items()} for part in parts for row in part]
     telling = max(values[0], key=lambda name: len({row.get(name) for row in values}))
-    kept = [[row for row in part if as_text(row.question.values.get(telling)) not in shown] for part in parts]
+    kept = [[row for row in part if as_text(row.inputs.values.get(telling)) not in shown] for part in parts]
     if lost := sum(map(len, parts)) - sum(map(len, kept)):
         say(f"{lost} rows are among the module's own demonstrations, so they are left out.")
     return kept

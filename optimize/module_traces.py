@@ -11,7 +11,7 @@ from demur.console import say
 from demur.errors import ModelError
 from demur.eval.scoring.runner import Runner
 from demur.programs.baselines import NoRisk
-from demur.programs.inputs import Output
+from demur.programs.inputs import as_text
 from demur.programs.method import Method
 from demur.programs.skills.module import OwnModule
 from demur.programs.storage.module_record import as_demo
@@ -67,9 +67,9 @@ def with_demos(skill: OwnModule, rows: Sequence[Question], runner: Runner, count
             break
         with suppress(dspy.DSPyError):
             with runner.model.in_use(), runner.watching():
-                prediction, trace = skill.run(row.question)
+                prediction, trace = skill.run(row.asked)
             with runner.watching():
-                is_right = row.is_right(Output.of(prediction, skill.output), runner.match)
+                is_right = row.is_right(as_text(prediction[skill.output]), runner.match, prediction)
             runner.tick()
             if is_right:
                 right += 1

@@ -1,0 +1,28 @@
+"""What a saved program records about its model."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+SharedKeys = Literal["any", "demur", "none"]  # each stricter than the last
+
+
+@dataclass(frozen=True)
+class ModelCard:
+    """It holds no key and no address."""
+
+    name: str
+    needs_address: bool = False  # reached through --api-base or a custom LM, so the name alone must not be called
+    weights: str | None = None  # SHA-256 of a GGUF file, or "onnx1-" and that of a checkpoint
+    temperature: float | None = None  # None: send none
+    max_tokens: int | None = None
+    shared_keys: SharedKeys = "any"  # which its server may be sent, of those that name no model
+    # These can be learnt in mid-run, and the card still stands for the same model.
+    rejects: tuple[str, ...] = field(default=(), compare=False)  # settings that are never sent, whoever asks
+    most_top_tokens: int | None = field(default=None, compare=False)  # its server's limit on alternatives to a token
+
+    @property
+    def is_hosted(self) -> bool:
+        return not self.needs_address and self.weights is None
+
+
+NO_MODEL = ModelCard("no model")  # of a program that answers from its memory alone
