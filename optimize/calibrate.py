@@ -115,7 +115,7 @@ def _stakes(risk: RiskLike, labels: Sequence[str], payoffs: Any, refused: Sequen
 def _noted(policy: Policy, log: Log | ModelLog) -> Policy:
     if getattr(policy.risk, "table", ()) and log.truths is None:
         policy.report["notes"].append(
-            "The log does not give the true label of a wrong answer, so each is paid the least that it may have earned. "
+            "The log does not give the true label of a wrong answer, so each is paid the least that it may earn. "
             "For exact figures, name the column of true labels with --correct-column."
         )
     return policy

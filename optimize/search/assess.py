@@ -19,6 +19,7 @@ from demur.optimize.calibration.table import Table, reading_of
 from demur.programs.calibrator import Uncalibrated
 from demur.programs.chain import Chain
 from demur.programs.decision import Decision
+from demur.programs.inputs import Asked, text_of
 from demur.programs.scores import Beliefs, Candidates
 from demur.programs.skills.expected_value import ExactExpectedValue
 from demur.question import Question
@@ -173,9 +174,9 @@ def _decided(
     """Each row's last step. No guess or confidence is paid for twice."""
     risk = Risk.parse(chain.risk)
 
-    def conclude(row: int, question: str, choices: list[str], risk: Risk) -> Decision:
+    def conclude(row: int, question: Asked, choices: list[str], risk: Risk) -> Decision:
         return chain.conclude(
-            question.strip(), choices, reading_of(raw[row]), beliefs[row : row + 1], candidates[row], risk
+            text_of(question), choices, reading_of(raw[row]), beliefs[row : row + 1], candidates[row], risk
         )
 
     def decide(row: int) -> Result:
