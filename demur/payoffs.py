@@ -65,7 +65,7 @@ class LabelRisk(Risk):
 
     def earned_by_row(self, right: Any, truth: Any, answer: Any) -> tuple[Any, Any, Any]:
         """Where a log says only that an answer was wrong, it earns the least that it may have."""
-        if_wrong = np.where(np.eye(*self.matrix.shape, dtype=bool), np.inf, self.matrix).min(axis=0)
+        if_wrong = np.where(np.eye(*self.matrix.shape) == 1, np.inf, self.matrix).min(axis=0)
         payoffs = np.vstack([self.matrix, if_wrong])  # so that a truth of -1 is the last row
         truth = np.where(right & (truth < 0), answer, truth)
         return payoffs[truth, answer], payoffs[truth, -1], payoffs.min(axis=1)[truth]

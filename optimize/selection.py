@@ -60,13 +60,15 @@ def find_program(plan: Plan, log: LogTrial) -> Selection:
         return Selection(**vars(stages[0].search), runner=plan.runner, traffic=plan.split.validation)
 
     table, _ = Table.of_results([stage.held_out() for stage in stages], plan.dataset.task)
-    weighing, order = None, (0,)
+    weighing = None
+    order: Order = (0,)
+    shown = [order]
     if len(stages) > 1 or plan.runners:
         weighing, stack = weigh(table, [stage.offer for stage in stages], plan.risk, *plan.caps)
         order, shown = weighing.chosen.order, [one.order for one in weighing.candidates if len(one.order) == 1]
         shown += [weighing.best_cascade.order] if weighing.best_cascade else []
     else:
-        stack, shown = Stack(table), [order]
+        stack = Stack(table)
     chains = {one: _chain(plan, stages, stack, one) for one in shown}
 
     chosen = [stages[at] for at in order]

@@ -134,7 +134,7 @@ class Chain(Method):
             decision.reason, decision.error = failure.reason, failure.error
         decision.model = getattr(readings[credited].guess, "source", None) or stages[credited][0]
         if self.later:
-            decision.failures = {name: error.message for name, error in errors.items()}
+            decision.failures = {str(name): error.message for name, error in errors.items()}
         return decision
 
     def conclude(

@@ -61,8 +61,9 @@ class Decider:
     def answers(self, beliefs: Beliefs, risk: Risk) -> np.ndarray:
         """Which rows get an answer by arithmetic, within the caps. Ties at a cap on refusals are all answered."""
         pays = risk.weigh(beliefs).pays
-        answered: np.ndarray = self.caps.answers(beliefs.raw, pays, risk) if self.caps else pays
-        return answered & (beliefs.guess != NONE)
+        allowed = self.caps.answers(beliefs.raw, pays, risk) if self.caps else pays
+        answered: np.ndarray = allowed & (beliefs.guess != NONE)
+        return answered
 
     def conclude(
         self,

@@ -135,7 +135,7 @@ class Scores(ByRow):
     def is_share(self) -> np.ndarray:
         """Where the confidence is the guess's own share, so that the other shares are on its scale."""
         same: np.ndarray = (self.shares * self.is_guess).sum(axis=1) == self.confidence
-        return same & (not self.signal_names)
+        return np.zeros_like(same) if self.signal_names else same
 
 
 @dataclass(frozen=True)

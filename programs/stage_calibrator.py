@@ -76,7 +76,7 @@ class RunnersUp:
     def __call__(self, scores: Scores, probability: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The guess's probability, and each rival's."""
         shares, rest = raw_shares(scores)
-        has_rivals = shares.any(axis=1)
+        has_rivals = shares.sum(axis=1) > 0
         if self.power is None:  # a question with two options needs no fit
             has_rivals &= scores.options == 2
         power = self.power or 1
@@ -132,7 +132,7 @@ class StageCalibrator(CurveCalibrator):
         if not self.runners_up:
             return beliefs
         probability, rivals = self.runners_up(scores, beliefs.probability)
-        return replace(beliefs, probability=probability, rivals=rivals, is_complete=rivals.any(axis=1))
+        return replace(beliefs, probability=probability, rivals=rivals, is_complete=rivals.sum(axis=1) > 0)
 
 
 def ranked(scores: Scores, bias: tuple[float, ...], combiner: Combiner | None) -> Scores:

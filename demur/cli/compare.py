@@ -4,7 +4,6 @@ from pathlib import Path
 
 from demur.cli import show
 from demur.cli.options import Json, with_flags_of
-from demur.eval.reports.compare.tables import main_table
 from demur.options import CompareOptions
 
 
@@ -12,6 +11,7 @@ from demur.options import CompareOptions
 def compare(options: CompareOptions, as_json: Json = False) -> None:
     """Score hand-written methods and compiled programs over models, datasets, wordings and risks."""
     from demur.eval.experiments.compare import compare as run
+    from demur.eval.reports.compare.tables import main_table
 
     comparison = run(**vars(options))
     if as_json:

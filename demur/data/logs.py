@@ -63,7 +63,7 @@ def read_log(
         ("--confidence-column", (confidence_column,) if confidence_column else CONFIDENCE_NAMES),
         ("--correct-column", (correct_column,) if correct_column else CORRECT_NAMES),
         *(("--where", (column,)) for column, _ in conditions),
-        *[("--answer-column", (answer_column,))] * bool(answer_column),
+        *[("--answer-column", (answer_column or "",))] * bool(answer_column),
         *named,
     )
     layout = NamedColumns(wanted=wanted, encoding=encoding, sheet=sheet)

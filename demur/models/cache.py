@@ -6,13 +6,12 @@ import sqlite3
 import threading
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
-from dspy.lm15 import ContinuationState, Message, Part, Request, Response, TokenLogprob, TopLogprob, Usage
+from dspy import lm15
+from dspy.lm15 import ContinuationState, Message, Request, Response, TokenLogprob, TopLogprob, Usage
 
 from demur.console import say
-
-_PARTS = {part.__dataclass_fields__["type"].default: part for part in get_args(Part)}
 
 
 class ReplyCache:
@@ -34,7 +33,13 @@ class ReplyCache:
             with self._lock:
                 row = self._db.execute("SELECT reply FROM replies WHERE key = ?", (key,)).fetchone()
             return _decoded(json.loads(row[0])) if row else None
-        except (sqlite3.Error, ValueError, TypeError, LookupError):  # a damaged entry is asked for again
+        except (
+            sqlite3.Error,
+            ValueError,
+            TypeError,
+            LookupError,
+            AttributeError,
+        ):  # a damaged entry is asked for again
             return None
 
     def put(self, key: str, response: Response) -> None:
@@ -100,8 +105,9 @@ def _decoded(record: list[Any]) -> Response:
 
 
 def _message(said: dict[str, Any]) -> Message:
-    parts = tuple(_restored(_PARTS[part.pop("type")], part) for part in said["parts"])
-    return _restored(Message, said | {"parts": parts})
+    kinds = [getattr(lm15, f"{part.pop('type').title().replace('_', '')}Part") for part in said["parts"]]
+    message: Message = _restored(Message, said | {"parts": tuple(map(_restored, kinds, said["parts"]))})
+    return message
 
 
 def _restored(kind: Any, fields: dict[str, Any]) -> Any:

@@ -35,7 +35,7 @@ class OnnxEngine:
         self._tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
         chat = json.loads((folder / "tokenizer_config.json").read_bytes())
         self._template = ImmutableSandboxedEnvironment().from_string(chat["chat_template"])
-        self._end_of_turn: int = self._tokenizer.token_to_id(chat["eos_token"])
+        self._end_of_turn: int = self._tokenizer.get_vocab()[chat["eos_token"]]
 
     def _logits(self, ids: Sequence[int]) -> np.ndarray:
         with self._loading:

@@ -14,8 +14,8 @@ LESSER_NOISE = 1.0  # for a stand-in that has few large values; twice that forgo
 class Merit(NamedTuple):
     """One candidate's held-out figures, row by row."""
 
-    net: ArrayLike  # what it earned after costs
-    stand_in: ArrayLike  # a steadier measure of that, since one error moves it a long way
+    net: np.ndarray  # what it earned after costs
+    stand_in: np.ndarray  # a steadier measure of that, since one error moves it a long way
     price: float  # more, for one that makes more calls or has more to it
     tiebreak: tuple[float, ...] = ()
 

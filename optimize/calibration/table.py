@@ -48,7 +48,9 @@ class Table(ByRow):
         costs = np.zeros((len(questions), len(results)))
         for stage, its in enumerate(results):
             ran = np.flatnonzero(scores[stage].ran)
-            right[ran, scores[stage].guess[ran]] = [bool(its[row].guess_is_right) for row in ran]  # as a metric judged
+            right[ran, scores[stage].guess[ran]] = [
+                bool(its[row].guess_is_right) for row in ran.tolist()
+            ]  # as a metric judged
             costs[: len(its), stage] = [result.cost for result in its]
         scored = np.arange(len(questions))[:, None] < [len(its) for its in results]
         groups = group_numbers([task.digest(row) for row in questions])
@@ -73,7 +75,7 @@ class Table(ByRow):
     @property
     def complete(self) -> np.ndarray:
         """The rows that every stage scored."""
-        complete: np.ndarray = self.scored.all(axis=1)
+        complete: np.ndarray = self.scored.min(axis=1, initial=True)
         return complete
 
     @cached_property

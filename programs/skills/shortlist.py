@@ -1,7 +1,7 @@
 """The first skill of a later stage: a model answers from an earlier stage's likeliest labels and nearest rows."""
 
 import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import dspy
 
@@ -35,7 +35,7 @@ class ShortlistAnswer(dspy.Module):
         answer.step = step = copy.copy(answer.step)
         likeliest, labels = set(list(guess.token_probabilities)[:SHORTLIST]), step.task.labels
         listed = {name: text for name, text in labels.items() if name in likeliest}
-        step.task = _Shortlisted(**vars(step.task) | {"labels": listed}, others=self._others(listed))
+        step.task = replace(_Shortlisted(**vars(step.task)), labels=listed, others=self._others(listed))
         shown = [row for row in guess.nearest if row["label"] in likeliest]
         step.demos = [dspy.Example(question=row["text"], answer=row["label"]) for row in reversed(shown)]
         opinion: Guess = answer(question=question, choices=list(listed))

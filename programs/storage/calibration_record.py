@@ -1,6 +1,6 @@
 """The fitted numbers of a program or a policy, as they are saved."""
 
-from dataclasses import asdict, fields
+from dataclasses import asdict, fields, replace
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
@@ -70,7 +70,7 @@ class SavedHandover(Record):
         return [stage.name for stage in self.stages]
 
     def build(self) -> Handover:
-        stages = tuple(Stage(**dict(stage) | {"calibrator": stage.calibrator.build()}) for stage in self.stages)
+        stages = tuple(replace(Stage(**dict(stage)), calibrator=stage.calibrator.build()) for stage in self.stages)
         return (FirstHandover if self.is_first_kind else Handover)(stages, self.fixed)
 
     @model_validator(mode="after")

@@ -283,7 +283,8 @@ def _describe_stage(chain: Chain) -> dict[str, Any]:
 def _describe(skill: dspy.Module) -> dict[str, Any]:
     if not _is_built_in(skill):
         return {"kind": "custom", "name": type(skill).__qualname__}
-    return _DESCRIBERS.get(type(skill), lambda signal: dict(signal.saved()))(skill)
+    describe = _DESCRIBERS.get(type(skill))
+    return describe(skill) if describe else dict(skill.saved())
 
 
 def _is_built_in(skill: dspy.Module) -> bool:
