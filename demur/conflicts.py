@@ -1,24 +1,27 @@
 """The settings that do not go together. All others do. docs/commands.md lists these same messages."""
 
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from demur.errors import InputError
-from demur.options import DEFAULT_OPTIMIZER, CompileOptions
+
+if TYPE_CHECKING:  # an export holds this file, and nothing that reads data
+    from demur.options import CompileOptions
 
 
-def _has_own_skills(o: CompileOptions) -> bool:
+def _has_own_skills(o: "CompileOptions") -> bool:
     return bool(o.parts) or o.module is not None
 
 
-def _uses_dspys(o: CompileOptions) -> bool:
-    return o.optimizer != DEFAULT_OPTIMIZER
+def _uses_dspys(o: "CompileOptions") -> bool:
+    return o.optimizer != type(o).optimizer  # the default
 
 
-def _wants_a_model(o: CompileOptions) -> bool:
+def _wants_a_model(o: "CompileOptions") -> bool:
     return bool(o.model or o.model_cost or o.signals or o.storage) or _has_own_skills(o) or _uses_dspys(o)
 
 
-IN_COMPILE: dict[str, Callable[[CompileOptions], object]] = {
+IN_COMPILE: dict[str, Callable[["CompileOptions"], object]] = {
     "--metric, --output and --pass-mark are for a module of your own. Give --module too.": lambda o: (
         o.module is None and (o.metric or o.output or o.pass_mark or o.validation_data)
     ),
@@ -53,7 +56,7 @@ POLICY_CAPS = "A policy cannot have both caps and payoffs by label. Drop one, or
 ELSEWHERE = (KEEPS_PROMPTS, KEEPS_MEMORY, CAPS_ON_OWN_PAYOFFS, CAPS_ON_OWN_SKILLS, POLICY_CAPS)
 
 
-def check_together(options: CompileOptions) -> None:
+def check_together(options: "CompileOptions") -> None:
     for message, applies in IN_COMPILE.items():
         if applies(options):
             raise InputError(message)

@@ -72,7 +72,6 @@ def module_data(
         raise InputError("A module needs labelled examples: give --data.")
     output = known.output if known else options.output or _usual_output(module)
     function = imported("--metric", options.metric) if isinstance(options.metric, str) else options.metric
-    metric = Metric(function, options.pass_mark, output) if function else None
     sources = options.data, options.validation_data, options.test_data
     parts = [
         [] if source is None else _examples(source, module, output, options.layout or Layout()) for source in sources
@@ -82,6 +81,7 @@ def module_data(
     everything = [example for part in parts for example in part]
     if not known and not options.output and _asks_for_answer(module, everything):
         output = "answer"
+    metric = Metric(function, options.pass_mark, output) if function else None
     keys = list(dict.fromkeys(name for example in everything for name in example.inputs()))
     inputs = (
         known.inputs

@@ -104,7 +104,9 @@ class Runner:
         return self.tracer.traced(method, question, partial(self.decide_untraced, method, question, risk))
 
     def decide_untraced(self, method: dspy.Module, question: Question, risk: Risk) -> Result:
-        with itemised(by_model=self.by_model) as spend, self.model.in_use(), self.watching():
+        # A method may be a function that calls one skill, and DSPy would complain that a guess can hold no usage.
+        untracked = dspy.context(track_usage=False)
+        with itemised(by_model=self.by_model) as spend, self.model.in_use(), self.watching(), untracked:
             decision = method(question=question.asked, choices=list(question.choices), risk=risk)
         with self.watching():  # a judge's calls count towards the run's cap, and are no part of the decision
             return replace(Result.of(question, decision, spend, self.match), cost=self.costs.of(spend))

@@ -36,14 +36,13 @@ class Candidate(ByRow):
     """One order, on the rows that every stage scored."""
 
     order: Order
-    price: int  # its stages that make calls
     played: Played
     expected: np.ndarray  # what its decisions earn by the probabilities that all the stages give together
     charge: np.ndarray  # what its calls cost, where even a free one costs a little
 
     def merit(self, labels_weight: float = LABELS_WEIGHT) -> Merit:
         stand_in = labels_weight * self.played.earned + (1 - labels_weight) * self.expected
-        return Merit(self.played.earned - self.charge, stand_in - self.charge, self.price)
+        return Merit(self.played.earned - self.charge, stand_in - self.charge, round(float(self.charge.mean()), 9))
 
 
 class Weighing:
@@ -133,7 +132,7 @@ class Weighing:
             [0, *(call and not self.table.cost_of(at) for call, at in zip(calls, order, strict=True))]
         )
         token = Handover.least_gain * (risk.correct - risk.wrong) / risk.unit * free_calls[played.outcome.asked]
-        return Candidate(order, sum(calls), played, expected, played.spent + token)
+        return Candidate(order, played, expected, played.spent + token)
 
 
 def cheap_to_dear(table: Table, offers: Sequence[Offer]) -> Order:

@@ -94,17 +94,15 @@ def assess(
 
     chances, ran = np.nan_to_num(held_out.probability), table.scores[0].ran
     answered = np.array([result.action == "answer" for result in results])
-    earned = expected = np.array(points(before_costs(results), risk))
+    earned = np.array(points(before_costs(results), risk))
     if max_error is not None:
         dropped = answered & ~_within_cap(chances, max_error)
         refusing = [risk.earned("refused", row.answer, None) / risk.unit for row in questions]
         answered, earned = answered & ~dropped, np.where(dropped, refusing, earned)
-        expected = earned
-    # Any other last step may know more than the probability it is given, which then says little of what it earns.
-    if isinstance(chain.expected_value, ExactExpectedValue):
-        expected = np.where(
-            answered, risk.expected_by_row(held_out, risk.weigh(held_out).answer)[0] / risk.unit, earned
-        )
+    # A last step that departs from the arithmetic may know more than the probability, so there its earnings count.
+    stakes = risk.weigh(held_out)
+    is_foretold = answered & (stakes.pays | isinstance(chain.expected_value, ExactExpectedValue))
+    expected = np.where(is_foretold, risk.expected_by_row(held_out, stakes.answer)[0] / risk.unit, earned)
     right, failed = table.is_right(held_out.guess), np.array([bool(result.error) for result in results])
     steps = chain.predictors()
     calls = [

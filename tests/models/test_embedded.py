@@ -99,6 +99,7 @@ def test_a_sheet_takes_fewer_tokens_and_keeps_the_users_text_as_text(local, monk
 def test_the_two_engines_give_nearly_the_same_probabilities(gguf, onnx):
     method, questions = hand_written("no-risk"), load_dataset().questions[:8]
     method.answer = Answer(sheet=True)
+    method.answer.step.demos = [{"question": "Which is red?", "choices": ["Sky", "Blood"], "answer": "Blood"}]
     first, second = (Runner(connect(model)).run(method, questions, RISK) for model in (gguf, onnx))
     for ours, theirs in zip(first, second, strict=True):
         assert ours.token_probabilities == pytest.approx(theirs.token_probabilities, abs=0.06)

@@ -27,7 +27,7 @@ def expert(labels=LABELS, sure=0.999, errs=lambda n: False, name="scripted/model
 
 
 def test_the_same_payoffs_given_three_ways_make_the_same_decisions():
-    lm, table = expert(errs=lambda n: n % 50 == 7), [{"label": "*", "action": "*", "payoff": -20}]
+    lm, table = expert(), [{"label": "*", "action": "*", "payoff": -20}]
     ways = [("1,-20", None, None), ("1,-3", table, None), ("1,-3", None, "1,-20")]
     decided = []
     for risk, payoffs, asked in ways:

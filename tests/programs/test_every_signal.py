@@ -32,7 +32,7 @@ def script(call):
 
 
 def read(signal, lm, **changes):
-    asked, answer = item(1), Answer(logprobs=True)
+    asked, answer = item(1), Answer(logprobs=True, states_confidence=signal.name == "same-reply")
     with dspy.context(lm=lm):
         guess = replace(answer(asked.question, list(asked.choices)), **changes)
         return signal.made(Setting(Task(), answer))(question=asked.question, choices=list(asked.choices), guess=guess)
@@ -62,7 +62,7 @@ def test_the_search_offers_it_only_where_its_needs_are_met(signal):
         with pytest.raises(demur.InputError, match=f"--signal {signal.name} cannot be used"):
             space.check()
     else:
-        assert signal.name in space.planned(3, space.cheapest, thorough=False).signals
+        assert signal.name in space.planned(4, space.cheapest, thorough=False).signals
 
 
 def survives_saving(name, path):
