@@ -53,7 +53,9 @@ def _recorded(pickings: set[Picking], rows: Sequence[tuple[int, Logged, Label]],
     if len(pickings) != 1 or any(read_number(label.cells.get("log_row"))[0] != row.number for _, row, label in rows):
         return None
     ((_, first, last),) = pickings
-    return slice(*np.searchsorted(traffic.number, [first, last + 1]).tolist())
+    # A cascade's decision has the number of the row that ended it, so the numbers need not rise.
+    starts, ends = (np.flatnonzero(traffic.number == number) for number in (first, last))
+    return slice(int(starts[0]), int(ends[0]) + 1) if len(starts) and len(ends) else None
 
 
 def _guessed(places: np.ndarray, total: int) -> slice:

@@ -124,8 +124,13 @@ def assess(
 
 
 def choose(assessments: Sequence[Assessment]) -> int:
-    """The winner's index. One that makes more calls must win by more than noise."""
-    return choice.choose([one.merit for one in assessments], min(one.worth for one in assessments))
+    """The winner's index. One that makes more calls must earn more, and win by more than noise."""
+
+    def is_outdone(one: Assessment) -> bool:
+        return any(other.cost < one.cost and other.net >= one.net for other in assessments)
+
+    left = [at for at, one in enumerate(assessments) if not is_outdone(one)]
+    return left[choice.choose([assessments[at].merit for at in left], min(one.worth for one in assessments))]
 
 
 def choose_set(assessments: Sequence[Assessment]) -> int:

@@ -96,9 +96,11 @@ def test_another_risk_reuses_every_call_that_does_not_see_the_risk(cli, serve, d
     endpoint = serve(Rational())
     first = cli(*LIGHT, "--data", data, *endpoint.flags, "--json").json
     assert "the data cannot tell" in first["verdict"], "the chain is as good here, so no gain may be claimed"
+    paid = set(endpoint.requests)
     endpoint.requests.clear()
     second = cli(*LIGHT, "--data", data, *endpoint.flags, "--json", "--risk", "0,-20,-3").json
-    assert endpoint.requests and all(b"Payoffs" in request for request in endpoint.requests)
+    assert endpoint.requests and paid.isdisjoint(endpoint.requests)
+    assert sum(b"Payoffs" not in one for one in endpoint.requests) < len(paid) / 10, "for trials that now last longer"
     fields = second["methods"]["compiled"]
     assert (fields["S"], fields["payoff"]) == (None, pytest.approx(-3 * fields["refused"] / 40))
 

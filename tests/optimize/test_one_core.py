@@ -91,7 +91,9 @@ def test_a_refit_adds_a_second_model_to_a_program_of_one():
     demur.compile(items(60), risk="1,-8", model=small, auto="light", demos=False)
     costs = {"small": 0.01, "big": 0.2}
     program = demur.compile(items(250, 1000), from_program="compiled", model=[small, big], model_cost=costs).program
-    assert [program(item(n).question, item(n).choices).model for n in (5001, 5007)] == ["x/small", "x/big"]
+    models = {n: program(item(n).question, item(n).choices).model for n in range(5000, 5020)}
+    assert {models[n] for n in (5006, 5007, 5008, 5016, 5017, 5018)} == {"x/big"}, "only it knows these"
+    assert list(models.values()).count("x/small") >= 6
 
 
 def test_an_embedder_that_would_not_be_used_is_never_passed_over_in_silence(capsys):
