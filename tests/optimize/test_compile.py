@@ -4,6 +4,7 @@ import json
 import re
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import mlflow
@@ -93,7 +94,11 @@ def test_every_preset_races_eight_sets_and_tests_on_120_questions(presets):
 
 @pytest.mark.slow
 def test_another_risk_reuses_every_call_that_does_not_see_the_risk(cli, serve, data):
-    endpoint = serve(Rational())
+    def script(call):  # a reply that lacks the token probabilities that were asked for is not kept
+        reply = Rational()(call)
+        return replace(reply, probability=reply.probability or 0.9)
+
+    endpoint = serve(script)
     first = cli(*LIGHT, "--data", data, *endpoint.flags, "--json").json
     assert "the data cannot tell" in first["verdict"], "the chain is as good here, so no gain may be claimed"
     paid = set(endpoint.requests)
