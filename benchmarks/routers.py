@@ -5,18 +5,14 @@ The files have the columns `text` and `category`, as Banking77's do. `knn` calls
 """
 
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 import dspy
 import numpy as np
 import pandas
-from sklearn.feature_extraction.text import TfidfVectorizer
-from sklearn.linear_model import LogisticRegression
-from sklearn.model_selection import cross_val_predict
-from sklearn.pipeline import make_pipeline, make_union
-from sklearn.preprocessing import FunctionTransformer
+from rivals import Guesses, embed, embedding, logistic, tf_idf, with_best_threshold
 
 import demur
 from demur import Risk
@@ -25,8 +21,8 @@ from demur.eval.scoring.answering import answering_fields
 from demur.eval.scoring.runner import Runner
 from demur.eval.scoring.score import headline, score
 from demur.models.connect import connect
-from demur.models.embedder import connect_embedder
 from demur.programs.baselines import NoRisk
+from demur.programs.program import Program
 
 from harness import scratch
 
@@ -34,43 +30,15 @@ EXAMPLES = Path(__file__).resolve().parent.parent / "examples"
 RISK, TICKET_RISK = Risk(1, -8), Risk(0, -10, -3)
 UNSEEN_LABELS, MARKED_ROWS, KNN_ROWS = 15, 100, 40
 
-Guesses = tuple[np.ndarray, np.ndarray]  # each row's label and a confidence
-_vectors: dict[str, np.ndarray] = {}
-
-
-def embed(texts: Sequence[str]) -> np.ndarray:
-    """The default embedder, reading each text once however many methods ask."""
-    if new := list(set(texts) - set(_vectors)):
-        _vectors.update(zip(new, connect_embedder()(new), strict=True))
-    return np.array([_vectors[text] for text in texts])
-
-
-def embedding() -> FunctionTransformer:
-    return FunctionTransformer(lambda texts: embed(list(texts)))
-
 
 def line(name: str, fields: dict, accuracy: float) -> None:
     counts = " | ".join(str(fields[kind]) for kind in ("correct", "wrong", "refused"))
     print(f"| {name} | {headline(fields):.3f} ({span(fields['interval'])}) | {accuracy:.3f} | {counts} |", flush=True)
 
 
-def with_best_threshold(
-    name: str, held_out: Guesses, tested: Guesses, train: pandas.DataFrame, test: pandas.DataFrame
-) -> None:
-    """A peer gets the threshold that earns most on its own cross-validated guesses."""
-    order = np.argsort(-held_out[1])
-    gains = np.cumsum(np.where(held_out[0] == train.category.to_numpy(), RISK.correct, RISK.wrong)[order])
-    right = tested[0] == test.category.to_numpy()
-    line(name, answering_fields(right, tested[1] >= held_out[1][order[gains.argmax()]], RISK), right.mean())
-
-
-def logistic(
-    features: Callable[[], object], train: pandas.DataFrame, test: pandas.DataFrame
-) -> tuple[Guesses, Guesses]:
-    model = make_pipeline(features(), LogisticRegression(C=30, max_iter=300))
-    held_out = cross_val_predict(model, train.text, train.category, method="predict_proba")
-    tested = model.fit(train.text, train.category).predict_proba(test.text)
-    return tuple((model.classes_[p.argmax(axis=1)], p.max(axis=1)) for p in (held_out, tested))
+def peer(name: str, held_out: Guesses, tested: Guesses, train: pandas.DataFrame, test: pandas.DataFrame) -> None:
+    right, answered = tested[0] == test.category.to_numpy(), with_best_threshold(held_out, train.category, tested, RISK)
+    line(name, answering_fields(right, answered, RISK), right.mean())
 
 
 def semantic_router(train: pandas.DataFrame, texts: Sequence[str]) -> Guesses:
@@ -95,12 +63,8 @@ def peers(paths: list[str]) -> None:
     line("demur", fields["compiled"], fields["compiled"]["accuracy"])
     if len(train) > 2000:  # the peers' cross-validation would take many minutes
         return
-    grams = (
-        TfidfVectorizer(ngram_range=(1, 2), sublinear_tf=True),
-        TfidfVectorizer(analyzer="char_wb", ngram_range=(3, 5), sublinear_tf=True),
-    )
-    with_best_threshold("The same embedder, logistic", *logistic(embedding, train, test), train, test)
-    with_best_threshold("TF-IDF, logistic", *logistic(lambda: make_union(*grams), train, test), train, test)
+    for name, features in {"The same embedder, logistic": embedding, "TF-IDF, logistic": tf_idf}.items():
+        peer(name, *logistic(features, train.text, train.category, test.text), train, test)
     folds, names, scores = (
         train.groupby("category").cumcount().to_numpy() % 5,
         np.empty(len(train), object),
@@ -108,7 +72,14 @@ def peers(paths: list[str]) -> None:
     )
     for out in (folds == fold for fold in range(5)):
         names[out], scores[out] = semantic_router(train[~out], list(train.text[out]))
-    with_best_threshold("semantic-router", (names, scores), semantic_router(train, list(test.text)), train, test)
+    peer("semantic-router", (names, scores), semantic_router(train, list(test.text)), train, test)
+
+
+def meet(program: Program, test: pandas.DataFrame, is_new: pandas.Series) -> tuple[float, float, float]:
+    decided = program.decide(test[["text"]])
+    answered = decided.action == "answer"
+    earned = answered * np.where(decided.best_guess == test.category, RISK.correct, RISK.wrong)
+    return answered[is_new].mean(), answered[~is_new].mean(), earned[~is_new].mean()
 
 
 def unseen(paths: list[str]) -> None:
@@ -123,10 +94,12 @@ def unseen(paths: list[str]) -> None:
             data = pandas.concat([known, marked.assign(category="other")])
             options = {"refuse_labels": ["other"] * bool(len(kinds)), "memory_only": True, "embedder": embed}
             program = demur.compile(data, test_data=test[~is_new], test_rows=4, risk=RISK, **options).program
-            answered = program.decide(test[["text"]]).action == "answer"
-            rows.append((name, answered[is_new].mean(), answered[~is_new].mean()))
+            rows.append((name, *meet(program, test, is_new)))
+            if not len(kinds):
+                program.chain.calibrator = replace(program.chain.calibrator, novelty=None)
+                rows.append(("none marked, and no allowance for novelty", *meet(program, test, is_new)))
     print(
-        pandas.DataFrame(rows, columns=["", "unseen answered", "known answered"])
+        pandas.DataFrame(rows, columns=["", "unseen answered", "known answered", "S on the known"])
         .groupby("")
         .agg(["mean", "min", "max"])
         .to_string()
@@ -141,12 +114,13 @@ def tickets(_: list[str]) -> None:
 
 
 def knn(_: list[str]) -> None:
-    """`KNNFewShot` has no confidence, so it answers everything. It gets the memory's rows, and the first test rows."""
+    """`KNNFewShot` has no confidence, so it answers everything. Both learn the same rows, and meet the others."""
     table = pandas.read_csv(EXAMPLES / "tickets.csv").set_index("id")
     options = {"labels": EXAMPLES / "ticket_labels.csv", "memory_only": True, "embedder": embed}
-    chain = demur.compile(EXAMPLES / "tickets.csv", risk=TICKET_RISK, **options).program.chain
+    new, table = table[::2][:KNN_ROWS], table.drop(table.index[::2][:KNN_ROWS])
+    chain = demur.compile(table.reset_index(), risk=TICKET_RISK, **options).program.chain
     labels, runner = tuple(chain.task.labels), Runner(connect())
-    known = table.loc[list(filter(None, chain.answer.index.ids))].itertuples()
+    known = table.itertuples()
     trainset = [dspy.Example(question=row.text, answer=row.label).with_inputs("question") for row in known]
     method = NoRisk(replace(chain.task, instructions="Route each support ticket to the team that should handle it."))
 
@@ -160,8 +134,7 @@ def knn(_: list[str]) -> None:
     tuned = dspy.KNNFewShot(4, trainset, dspy.Embedder(embed, caching=False), max_bootstrapped_demos=0).compile(
         Routes()
     )
-    tested = table.loc[pandas.read_csv("compiled/predictions.csv").id[:KNN_ROWS]].itertuples()
-    questions = [demur.Question(row.text, labels, row.label) for row in tested]
+    questions = [demur.Question(row.text, labels, row.label) for row in new.itertuples()]
     for name, module in (("demur", chain), ("KNNFewShot", lambda question, **_: tuned(question=question))):
         fields = score(runner.run(module, questions, TICKET_RISK), TICKET_RISK)
         line(name, fields, fields["accuracy"])

@@ -165,7 +165,7 @@ class Routing:
         False, bool, "Use the memory alone: no language model is fetched or called.", "--memory-only"
     )
     embedder: EmbedderLike = flag(
-        None, str, "The memory's embedder: a folder, a hub id or a DSPy name. Default: a small local one."
+        None, str, "The memory's embedder: a folder, a hub id, a DSPy name, or none. Default: a small local one."
     )
     payoffs: Any = flag(None, Path, PAYOFFS_HELP)
     refuse_labels: Sequence[str] = flag((), list[str], REFUSE_LABEL_HELP, "--refuse-label")
@@ -177,6 +177,8 @@ class CompileOptions(Judging, OwnCode, Spending, Search, Capping, Routing, Readi
     _: KW_ONLY
     risk: RiskLike | None = flag(None, str, RISK_HELP)
     test_data: Any = flag(None, str, "The test split, in place of a share of --data.")
+    group_column: str | None = flag(None, str, "Rows that share its value, such as a thread, stay on one side.")
+    time_column: str | None = flag(None, str, "Test on the newest rows by this column, and learn from those before.")
     auto: str | None = flag(None, str, "light, medium or heavy. Default: medium; light if embedded.")
     seed: int = flag(0, int, "Fixes the split, the shuffles and the search.")
     out: File = flag("compiled", Path, "The folder for the program and its reports.")

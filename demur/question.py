@@ -13,8 +13,9 @@ from demur.errors import InputError
 
 MAX_OPTIONS = 100
 MAX_LABELS = 200  # that a model is shown at once
-MAX_MEMORY_LABELS = 5000
+MAX_MEMORY_LABELS = 2000
 MAX_QUESTION_CHARACTERS = 1_000_000
+FOUND = "\0"  # opens the name of a group of near copies, which no column gave
 
 Matcher = Callable[[str, Sequence[str]], bool]
 """Judges a free-text answer, given the accepted ones."""
@@ -40,9 +41,16 @@ class Question:
     answer: str | None = None
     id: str = ""
     also_accepted: tuple[str, ...] = ()
+    group: str = field(default="", compare=False, repr=False, kw_only=True)  # shared by rows that are not independent
+    time: float | None = field(default=None, compare=False, repr=False, kw_only=True)  # orders the rows
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "choices", tuple(self.choices))
+
+    @property
+    def thread(self) -> str:
+        """Its group, if the user's column named that."""
+        return "" if self.group.startswith(FOUND) else self.group
 
     @property
     def asked(self) -> Any:
@@ -102,6 +110,10 @@ class Task:
         options = () if self.labels else sorted(map(fold, question.choices))
         return hashlib.sha256("\n".join([fold(question.question), *options]).encode()).hexdigest()[:16]
 
+    def group_of(self, question: Question) -> str:
+        """Equal for rows that stay on one side of every split: a thread, near copies, or else duplicates."""
+        return question.group or self.digest(question)
+
     def options_for(self, question: str, choices: Sequence[str] | None) -> list[str]:
         """Check one request, and return the options that its answer comes from."""
         check_text(question)
@@ -123,6 +135,19 @@ class Task:
 def joined(parts: Mapping[str, object]) -> str:
     """One question from several columns, each under its name."""
     return "\n\n".join(f"{name.capitalize()}: {text}" for name, cell in parts.items() if (text := as_text(cell)))
+
+
+def parted(question: str, columns: Sequence[str]) -> dict[str, str]:
+    """The reverse of `joined`, since a log holds only the text. A question with no such names has no parts."""
+    rest, parts = f"\n\n{question}", dict.fromkeys(columns, "")
+    if not any(rest.startswith(f"\n\n{name.capitalize()}: ") for name in columns):
+        return parts
+    for name in reversed(columns):  # the first column opens the text, whatever a later one quotes
+        cut = rest.partition if name == columns[0] else rest.rpartition
+        before, found, after = cut(f"\n\n{name.capitalize()}: ")
+        if found:
+            rest, parts[name] = before, after
+    return parts
 
 
 def check_text(question: object) -> None:

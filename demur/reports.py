@@ -152,6 +152,9 @@ class PlanReport(Settings):
     unfair: NotRequired[str]  # why the rows are no sample of the traffic, so that no figure holds for it
     own_judge: NotRequired[bool]  # whether the user's `match` or metric said what is right
     new_labels: NotRequired[list[str]]  # that a refit has learnt
+    tested_on: NotRequired[Literal["rows", "groups", "newest", "given"]]  # how the test split was drawn
+    near_copies: NotRequired[int]  # rows that were kept together for being all but the same
+    hints: NotRequired[list[str]]  # at a flag that would make the figures truer
     estimate: Estimate
 
 
@@ -192,6 +195,26 @@ class CurvePoint(TypedDict):
     payoff: float
 
 
+class MixPart(TypedDict):
+    view: str
+    by: Literal["meaning", "words", "category"]
+    weight: float
+
+
+class Unread(TypedDict):
+    """Shares of the rows' characters."""
+
+    unknown_to_embedder: float
+    past_embedder: float
+    altogether: float
+
+
+class UsefulColumn(TypedDict):
+    column: str
+    accuracy_without: float
+    accuracy_with: float
+
+
 class MemoryReport(TypedDict):
     """All from the rows that it learnt from, each held out in turn."""
 
@@ -200,6 +223,9 @@ class MemoryReport(TypedDict):
     doubtful_labels: list[DoubtfulLabel]
     learning_curve: list[CurvePoint]
     last_doubling: Difference | None
+    reads: NotRequired[list[MixPart]]
+    unread: NotRequired[Unread]
+    useful_columns: NotRequired[list[UsefulColumn]]  # that it was not told to read
 
 
 class Confusion(TypedDict):
@@ -225,6 +251,7 @@ class RoutingReport(TypedDict):
 
 class RunFields(PlanReport):
     memory: NotRequired[MemoryReport]
+    if_copies_recur: NotRequired[RoutingReport]
     search: SearchReport
     caps: CapsReport | None
     warnings: list[str]

@@ -19,7 +19,10 @@ def announce(job: Plan, max_calls: int | None) -> PlanReport:
     if job.new_labels:
         say(f"New labels: {', '.join(job.new_labels)}.")
     if rows.known:
-        say(f"A memory learns from {len(rows.known):,} rows, and is tested on {len(set(rows.test)):,} others.")
+        which = "of them, each held out" if rows.learns_test else "newer ones" if rows.later else "others"
+        say(f"A memory learns from {len(rows.known):,} rows, and is tested on {len(set(rows.test)):,} {which}.")
+    if dataset.near_copies and not options.time_column:
+        say(f"{dataset.near_copies:,} rows have near copies, which stay on one side of every split.")
     if rows.disputed:
         say(f"It does not learn {len(rows.disputed):,} questions whose copies have different labels.")
     if rows.certify and options.max_error is None:
@@ -39,7 +42,7 @@ def announce(job: Plan, max_calls: int | None) -> PlanReport:
     if rows.certify or options.max_error:
         sizes["certify"] = len(rows.certify)
     if rows.known:
-        sizes["memory"] = len(rows.known)
+        sizes["memory"] = len({dataset.task.digest(row) for row in (*rows.known, *rows.later)})
     frequent = len(set(map(dataset.task.digest, rows.frequent)))
     report: PlanReport = {
         **job.settings,  # type: ignore[typeddict-item]  # the keys that it may have are set below
@@ -47,7 +50,12 @@ def announce(job: Plan, max_calls: int | None) -> PlanReport:
         "left_out": rows.overlap,
         "frequent": {"questions": frequent, "share": sum(rows.frequent.values())},
         "estimate": planned,
+        "tested_on": "groups" if options.group_column else "rows",
+        "near_copies": dataset.near_copies,
+        "hints": list(dataset.hints),
     }
+    if dataset.held_out is not None or options.time_column:
+        report["tested_on"] = "newest" if dataset.held_out is None else "given"
     if dataset.weights:
         report["weighted"] = True
     if dataset.unfair:

@@ -12,6 +12,7 @@ if __name__ == "__main__":  # before the slow imports, so that --help and mistak
     main(["compile", *sys.argv[1:]])
 
 from demur.eval.reports.compile.report import held_out_report, summary_html
+from demur.eval.reports.compile.routing import routing_report
 from demur.eval.reports.files import prepare_folder
 from demur.eval.tracking import run_name, tracked
 from demur.flags import takes
@@ -20,7 +21,14 @@ from demur.optimize.announce import announce
 from demur.optimize.planning import make_plan
 from demur.optimize.publish import log_trial, program_of, publish, run_fields, with_every_model
 from demur.optimize.selection import find_program
-from demur.optimize.steps import apply_caps, methods_to_test, reference_of, score_on_test, score_rivals
+from demur.optimize.steps import (
+    apply_caps,
+    methods_to_test,
+    reference_of,
+    score_if_recurring,
+    score_on_test,
+    score_rivals,
+)
 from demur.options import CompileOptions
 from demur.programs.program import Program
 from demur.reports import CompileReport
@@ -74,10 +82,14 @@ def compile(options: CompileOptions) -> Compiled:
             methods = methods_to_test(plan, found)
             results, prompts = score_on_test(plan, found, methods)
             cascade = score_rivals(plan, found, results.get("uncapped", results["compiled"]))
+            if_recurring = score_if_recurring(plan, found)
             reference = reference_of(plan, found)
         program = program_of(plan, found)
         program.reference = reference
-        report = held_out_report(run_fields(announced, found, caps), results, program, plan.risk, found.runner.model)
+        fields = run_fields(announced, found, caps)
+        if if_recurring:
+            fields["if_copies_recur"] = routing_report(if_recurring, plan.risk)
+        report = held_out_report(fields, results, program, plan.risk, found.runner.model)
         report["prompts"] = prompts
         program.report = report = with_every_model(report, plan, found.runner, cascade)
         publish(plan, program, report, methods, results, tracker)

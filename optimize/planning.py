@@ -12,13 +12,14 @@ from demur.data.columns import InformedLayout, Layout
 from demur.data.dataset import Dataset, load_dataset
 from demur.data.fairness import ONLY_MISTAKES
 from demur.data.module_rows import module_data
+from demur.data.near_copies import with_near_copies
 from demur.data.payoffs import by_label
 from demur.errors import InputError, SetupError
 from demur.eval.scoring.runner import Runner
 from demur.eval.traces import Tracer
 from demur.models.connect import default_threads, for_run
 from demur.models.costs import Costs
-from demur.models.embedder import Embedder, connect_embedder
+from demur.models.embedder import NO_EMBEDDER, Embedder, connect_embedder
 from demur.models.foreign import ForeignCalls
 from demur.models.meter import Purse
 from demur.optimize.calibration.caps import checked_caps
@@ -84,7 +85,8 @@ def make_plan(options: CompileOptions) -> Plan:
     plan = Plan(options, dataset, rows, runners[0], budget, embedder=embedder, runners=runners * weighs_costs)
     if not previous:
         return plan
-    chain, before = to_refit(previous, dataset.task, risk), as_before(previous, runners, embedder)
+    is_new = previous.fitted_on.isdisjoint(map(dataset.task.digest, rows.test))
+    chain, before = to_refit(previous, dataset.task, risk), as_before(previous, runners, embedder) if is_new else None
     new_labels = list(dataset.task.labels)[len(previous.chain.task.labels) :]
     return replace(plan, previous=chain, fitted_before=previous.fitted_on, before=before, new_labels=new_labels)
 
@@ -99,17 +101,18 @@ def _read(
         given: dict[str, Any] = {name: getattr(options, name) or (rows and len(rows)) for name, rows in sizes.items()}
         return replace(options, parts={**(options.parts or {}), "answer": skill}, **given), dataset, validation
     remembered = previous.chain.task.question_columns if previous else ()
+    ordering = {"group_column": options.group_column, "time_column": options.time_column}
     dataset = load_dataset(
         options.data,
         options.test_data,
-        layout=InformedLayout.of(options.layout or Layout(), remembered=remembered),
+        layout=InformedLayout.of(options.layout or Layout(), remembered=remembered, **ordering),
         labels=options.labels,
         free_text=options.free_text or bool(options.match),
         instructions=options.instructions,
         seed=options.seed,
         more_labels=bool(previous),
     )
-    return options, dataset, None
+    return options, with_near_copies(dataset), None
 
 
 def _check(options: CompileOptions) -> None:
@@ -142,7 +145,7 @@ def _embedder_for(dataset: Dataset, options: CompileOptions, previous: Program |
     if previous and (memory := memory_of(previous)):
         if not options.memory:
             raise InputError(conflicts.KEEPS_MEMORY)
-        return connect_embedder(options.embedder) if options.embedder else memory.connect()
+        return connect_embedder(options.embedder or memory.connect().name)
     is_needed = options.memory_only or len(dataset.task.labels) > MAX_LABELS
     is_plain = options.optimizer == DEFAULT_OPTIMIZER and not options.parts and not previous
     is_reasoned = any(name in options.signals for name in specialists())
@@ -159,7 +162,7 @@ def _embedder_for(dataset: Dataset, options: CompileOptions, previous: Program |
     try:
         return connect_embedder(options.embedder)
     except SetupError as error:
-        if is_needed or options.embedder:
+        if options.embedder:
             raise
-        say(f"Warning: {error} Compiling without a memory.")
-        return None
+        say(f"Warning: {error} The memory will read words alone.")
+        return connect_embedder(NO_EMBEDDER)

@@ -41,7 +41,10 @@ from demur.serving.export import log_program
 
 def program_of(plan: Plan, found: Selection) -> Program:
     rows, chain, offered = plan.split, found.winner, plan.runners
-    fitted = [*rows.train, *rows.validation, *rows.certify, *((*rows.known, *rows.disputed) if found.made else ())]
+    fitted = [*rows.train, *rows.validation, *rows.certify]
+    if found.learning and chain.answer is found.learning.skill:
+        chain = variant(chain, answer=found.learning.shipped)
+        fitted += [*rows.known, *rows.disputed, *rows.later]
     models = {runner.model.card.name: runner.model.without_run() for runner in offered or [plan.runner]}
     card = found.runner.model.card if found.calls_a_model else NO_MODEL
     if chain.handover:  # a card shows any setting that its server turned out to reject

@@ -1,12 +1,15 @@
 """Fit a chain's numbers anew and keep its prompts."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from demur.console import say
+from demur.data.dataset import Dataset
+from demur.data.near_copies import with_near_copies
 from demur.data.repeats import copies
-from demur.data.split import Split, in_traffic_order, shuffled_groups, sort_by_agreement
+from demur.data.split import Split, in_traffic_order
 from demur.errors import InputError
 from demur.eval.scoring.runner import Runner
 from demur.eval.scoring.score import independent
@@ -22,6 +25,7 @@ from demur.programs.skills.recall import memory_of
 from demur.question import Question
 
 BANDS = 8  # of confidence
+FEWEST_NEW = 20  # test rows that an old memory has not learnt, for a comparison with it
 
 
 def refit(
@@ -60,34 +64,35 @@ def among_equals(
     return in_traffic_order([[row] * count for row, count in zip(rows, counts.tolist(), strict=True)])
 
 
-def unseen_by(rows: Split, previous: Program) -> Split:
+def unseen_by(rows: Split, previous: Program, dataset: Dataset) -> Split:
     """Never test on what the old program was fitted on, certify on what chose it, or calibrate on its examples."""
     task = previous.chain.task
     demos = (demo for step in previous.chain.predictors() for demo in step.demos)
     shown = {task.digest(Question(demo["question"], demo.get("choices", ()))) for demo in demos if "question" in demo}
     test = [row for row in rows.test if task.digest(row) not in previous.fitted_on]
+    memory = memory_of(previous)
+    if memory and len(test) < min(FEWEST_NEW, len(rows.test) / 2):  # then the new program is scored without the old
+        chosen_on = previous.fitted_on - memory.tested if previous.calls_a_model else frozenset()
+        test = [row for row in rows.test if task.digest(row) not in chosen_on]
     validation = [row for row in rows.validation if task.digest(row) not in shown]
     if not test or not validation:
         raise InputError("The program was fitted on all of these test questions. Use its first --seed, or new data.")
     searched = previous.fitted_on - set(previous.chain.caps.certified_on if previous.chain.caps else ())
+    if memory and not previous.calls_a_model:  # nothing that was chosen for it is kept
+        searched = frozenset()
     certify = [row for row in rows.certify if task.digest(row) not in searched]
     if lost := len(rows.certify) - len(certify):
         say(f"{lost:,} rows cannot test the error cap, since they helped to choose the program. New data can.")
     overlap = rows.overlap + len(rows.test) - len(test)
-    known, disputed = rows.known, rows.disputed
-    if memory := memory_of(previous):  # it is learnt anew, from its own rows and the new ones, whose labels win
-        untested = shuffled_groups([row for row in rows.test if task.digest(row) in previous.fitted_on], task, 0)
-        corrected, doubted = sort_by_agreement(untested, 0)
-        known, disputed = [*known, *corrected], [*disputed, *doubted]
-        index, labels, relabelled = (
-            memory.index,
-            tuple(task.labels),
-            set(map(task.digest, (*known, *disputed, *certify))),
-        )
+    known = rows.known
+    if memory:  # it is learnt anew, from its own rows and the new ones, whose labels and splits win
+        index, labels = memory.index, tuple(task.labels)
+        relabelled = set(map(task.digest, (*dataset.questions, *(dataset.held_out or ()))))
         places = sorted(
             set(range(len(index.texts))) - set(index.starts.tolist()),
             key=lambda at: task.digest(Question(index.texts[at])),
         )
         own = (Question(index.texts[at], labels, labels[index.answers[at]], index.ids[at]) for at in places)
-        known += [row for row in own if task.digest(row) not in relabelled]
-    return Split([], validation, test, overlap, certify, rows.frequent, known, disputed)
+        kept = [row for row in own if task.digest(row) not in relabelled]
+        known = [*known, *(with_near_copies(Dataset("", task, kept)).questions if kept else ())]
+    return replace(rows, train=[], validation=validation, test=test, overlap=overlap, certify=certify, known=known)

@@ -1,9 +1,11 @@
 """Find the stages, and choose the program that they make. The test split is not touched."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from statistics import fmean
+from typing import cast
 
+import dspy
 import numpy as np
 
 from demur.eval.scoring.intervals import paired_interval
@@ -15,18 +17,19 @@ from demur.optimize.calibration.folds import cross_fit
 from demur.optimize.calibration.orders import Weighing, payoffs_for_caps, weigh
 from demur.optimize.calibration.stack import Stack
 from demur.optimize.calibration.table import Order, Played, Table, play
-from demur.optimize.memory.insights import doubtful_labels, learning_curve, on_its_own_rows
+from demur.optimize.memory.insights import doubtful_labels, learning_curve, on_its_own_rows, unread
 from demur.optimize.memory.learn import Learnt
+from demur.optimize.memory_stage import memory_stage
 from demur.optimize.plan import Plan
 from demur.optimize.search.assess import Assessment
 from demur.optimize.search.optimizer import Found, Trial
-from demur.optimize.stages import LogTrial, Stage, memory_stage, model_stages
+from demur.optimize.stages import Learning, LogTrial, Stage, model_stages
 from demur.programs.cascade import Cascade
 from demur.programs.chain import Chain
 from demur.programs.decider import Decider
 from demur.programs.skills.expected_value import ExactExpectedValue
 from demur.question import Question
-from demur.reports import Difference, MemoryReport
+from demur.reports import Difference, MemoryReport, MixPart
 
 MOST_TRAFFIC = 10_000  # rows that a free program is run on, for its caps and its reference
 
@@ -47,6 +50,17 @@ class Selection(Found):
     )  # each single stage, and the best cascade
     weighing: Weighing | None = None
     memory: MemoryReport | None = None
+    learning: Learning | None = None
+
+    def ready(self, method: dspy.Module, rows: Sequence[Question]) -> dspy.Module:
+        """For the test: with its first guesses read ahead, or held out where it has learnt those rows."""
+        if not hasattr(method, "read_ahead"):
+            return method
+        has_learnt = self.learning and getattr(method, "answer", None) is self.learning.skill
+        made = self.learning.tested if self.learning and has_learnt else {}
+        return method.given(
+            {**method.read_ahead(row.question for row in rows if row.question.strip() not in made), **made}
+        )
 
 
 def find_program(plan: Plan, log: LogTrial) -> Selection:
@@ -97,6 +111,7 @@ def find_program(plan: Plan, log: LogTrial) -> Selection:
         rivals={_names(stages, one): (stages[one[-1]].runner, chain) for one, chain in chains.items()},
         weighing=weighing,
         memory=report,
+        learning=memory.learning if memory else None,
     )
 
 
@@ -106,10 +121,12 @@ def _names(stages: Sequence[Stage], order: Order) -> Names:
 
 def _chain(plan: Plan, stages: Sequence[Stage], stack: Stack, order: Order) -> Chain:
     first, *later = (stages[at] for at in order)
+    calibrator = replace(stack.calibrators[order[0]], copies=first.learning.copies if first.learning else None)
     if not later:
-        return first.chain if first.search else variant(first.chain, calibrator=stack.calibrators[order[0]])
+        return first.chain if first.search else variant(first.chain, calibrator=calibrator)
     fixed = payoffs_for_caps(stack, order, plan.risk, *plan.caps)
     handover = stack.handover(order, [stage.offer.name for stage in stages], fixed)
+    handover = replace(handover, stages=(replace(handover.stages[0], calibrator=calibrator), *handover.stages[1:]))
     models = {stage.offer.name: stage.runner.model for stage in (first, *later) if stage.offer.makes_calls}
     last_step = (plan.options.parts or {}).get("expected_value", ExactExpectedValue())
     cascade = Cascade(
@@ -127,7 +144,9 @@ def _traffic(plan: Plan, chosen: Sequence[Stage]) -> Sequence[Question]:
     is_free = not any(stage.offer.makes_calls for stage in chosen)
     if not is_free or plan.options.from_program or plan.dataset.weights:
         return plan.split.validation[: min(len(stage.rows) for stage in chosen)]
-    rows = [row for row in plan.dataset.questions if row.question.strip() in chosen[0].made]
+    digest = plan.dataset.task.digest
+    held_out = set(map(digest, chosen[0].rows))
+    rows = [row for row in plan.dataset.questions if row.question.strip() in chosen[0].made and digest(row) in held_out]
     return rows[:: len(rows) // MOST_TRAFFIC + 1]
 
 
@@ -168,4 +187,7 @@ def _memory_report(plan: Plan, learnt: Learnt, use: str, weighing: Weighing | No
         "doubtful_labels": doubtful_labels(learnt, played),
         "learning_curve": curve,
         "last_doubling": last_doubling,
+        "reads": [cast(MixPart, asdict(part)) for part in learnt.memory.index.mix.parts],
+        "unread": unread(learnt),
+        "useful_columns": list(learnt.useful_columns),
     }

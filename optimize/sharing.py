@@ -57,7 +57,7 @@ def share_out(
         validation_rows=validation,
     )
     rows = with_undrawn(rows, dataset)
-    rows = in_proportion(unseen_by(rows, previous) if previous else rows, dataset.weights)
+    rows = in_proportion(unseen_by(rows, previous, dataset) if previous else rows, dataset.weights)
     # Under a cap on calls, room for long decisions would come out of the rows.
     longest = LONGEST_WITH_SIGNALS if asked_for or (options.auto != "light" and options.max_calls is None) else 3
     frequent = 0 if max_error is None and max_refusals is None else len(rows.frequent)

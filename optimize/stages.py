@@ -1,4 +1,4 @@
-"""The stages that a compile can choose among: a memory, each model's advice to it, and each model by itself."""
+"""The stages that a compile can choose among, and those of a model: its advice to a memory, and itself."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -6,15 +6,13 @@ from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from itertools import islice
 
-import numpy as np
+import dspy
 
-from demur.data.repeats import copies
 from demur.errors import OutOfCalls
 from demur.eval.scoring.runner import Result, Runner
 from demur.models.meter import Purse
 from demur.optimize.calibration.chain import Guesses, raw_results
 from demur.optimize.calibration.orders import Offer
-from demur.optimize.memory.learn import Learnt, learn
 from demur.optimize.module_traces import probe
 from demur.optimize.plan import Plan
 from demur.optimize.refit import among_equals, refit
@@ -25,17 +23,28 @@ from demur.optimize.search.tuned import finish_tuned
 from demur.options import DEFAULT_OPTIMIZER
 from demur.programs.baselines import hand_written_chain
 from demur.programs.chain import Chain
-from demur.programs.handover import MEMORY
 from demur.programs.signals.token_probability import TokenProbability
 from demur.programs.skills.answer import Answer
 from demur.programs.skills.confidence import GuessConfidence
 from demur.programs.skills.expected_value import ExactExpectedValue
 from demur.programs.skills.shortlist import SHORTLIST, ShortlistAnswer
+from demur.programs.stage_calibrator import Copies
 from demur.question import Question
 
 FEWEST_ADVISED = 10  # validation rows on which a model's advice is worth trying
 
 LogTrial = Callable[[Plan, Trial], None]
+
+
+@dataclass(frozen=True)
+class Learning:
+    """Of a first skill that learns even the rows that test it."""
+
+    skill: dspy.Module
+    shipped: dspy.Module  # the same, or one that has also learnt the newest rows
+    tested: Guesses  # at the test rows that it has learnt, each made without its group
+    if_recurring: Guesses  # and made without the row alone, where many have near copies
+    copies: Copies | None  # how far to trust it on a near copy of a row
 
 
 @dataclass(frozen=True)
@@ -47,31 +56,10 @@ class Stage:
     made: Guesses = field(default_factory=dict)  # its guesses at those of them that it has learnt
     earlier: Guesses = field(default_factory=dict)  # the guesses that it builds on
     search: Found | None = None  # that chose its prompts, and fitted its chain
+    learning: Learning | None = None
 
     def held_out(self) -> list[Result]:
         return raw_results(self.chain, self.rows, self.runner, self.made, self.earlier)
-
-
-def memory_stage(plan: Plan) -> tuple[Stage, Learnt]:
-    assert plan.embedder
-    rows, task, runner = plan.split, plan.dataset.task, plan.runner
-
-    def progress(done: int) -> None:
-        runner.ticker.stage(f"Reading the labelled rows ({done:,} of {len(rows.known):,})")
-        runner.tick()
-
-    learnt = learn(rows.known, task, plan.embedder, plan.dataset.questions, progress, rows.disputed)
-    chain = Chain(learnt.memory, GuessConfidence(), ExactExpectedValue(), task=task, risk=plan.risk)
-    # A frequent question will come again, and be met as the shipped memory meets it.
-    frequent = set(map(task.digest, rows.frequent))
-    made = {text: guess for text, guess in learnt.held_out.items() if task.digest(Question(text)) not in frequent}
-    made |= chain.read_ahead(row.question for row in rows.validation if row.question.strip() not in made)
-    taken = frequent | set(map(task.digest, rows.validation))
-    further = [row for row in (*learnt.rows, *learnt.disputed) if task.digest(row) not in taken]
-    weights = [plan.dataset.weights.get(row, 1) for row in further]
-    counts = copies(weights) if any(weights) else np.zeros(len(further), int)
-    further = [row for row, count in zip(further, counts, strict=True) for _ in range(count)]
-    return Stage(Offer(MEMORY, makes_calls=False), chain, runner, [*rows.validation, *further], made), learnt
 
 
 def model_stages(plan: Plan, memory: Stage | None, log: LogTrial) -> tuple[list[Stage], bool]:

@@ -65,7 +65,7 @@ def score_on_test(
     runner.ticker.stage("Scoring on held-out questions", remaining=plan.budget.likely_for_test)
     test = rows[: plan.budget.rows.test] if plan.has_model else rows
     rows = test if found.calls_a_model else rows
-    ready = {name: _ready(method, [row.question for row in rows]) for name, method in methods.items()}
+    ready = {name: found.ready(method, rows) for name, method in methods.items()}
     ready["compiled"] = transcribed = Transcribed(ready["compiled"])
     runner.tracer.name(ready.items())
     results: dict[str, list[Result]] = {name: [] for name in methods}
@@ -85,8 +85,12 @@ def score_on_test(
     return results, transcribed.prompts
 
 
-def _ready(method: dspy.Module, texts: Sequence[str]) -> dspy.Module:
-    return method.given(method.read_ahead(texts)) if hasattr(method, "read_ahead") else method
+def score_if_recurring(plan: Plan, found: Selection) -> list[Result]:
+    """The test again, as it would go if a question's near copies had been seen before it. Only where that is free."""
+    if found.calls_a_model or not (found.learning and found.learning.if_recurring):
+        return []
+    found.runner.tracer.stage = "if copies recur"
+    return found.runner.run(found.winner.given(found.learning.if_recurring), plan.split.test, plan.risk)
 
 
 def score_rivals(plan: Plan, found: Selection, compiled: Sequence[Result]) -> CascadeReport | None:
@@ -96,7 +100,9 @@ def score_rivals(plan: Plan, found: Selection, compiled: Sequence[Result]) -> Ca
     rows, risk = [result.question for result in compiled[: plan.budget.rows.test]], plan.risk
     found.runner.ticker.stage("Scoring the other models", remaining=len(rows) * (len(found.rivals) - 1))
     results: dict[Names, list[Result]] = {names: [] for names in found.rivals} | {found.names: list(compiled)}
-    others = {names: rival for names, rival in found.rivals.items() if names != found.names}
+    others = {
+        names: (on, found.ready(chain, rows)) for names, (on, chain) in found.rivals.items() if names != found.names
+    }
     try:
         for start in range(0, len(rows), BLOCK):
             for names, (runner, chain) in others.items():

@@ -14,7 +14,7 @@ from demur.models.model import Model, ModelCard
 from demur.programs.calibrator import Calibrator
 from demur.programs.caps import Caps
 from demur.programs.decider import NOT_WORTH_A_CALL, Decider
-from demur.programs.decision import Belief, Decision, Guess
+from demur.programs.decision import Belief, Decision, Guess, quoted
 from demur.programs.handover import Handover
 from demur.programs.inputs import Asked, as_taken_by, text_of
 from demur.programs.method import Method
@@ -125,7 +125,7 @@ class Chain(Method):
             decision = Decision.failure(errors[last], risk, readings[-1].guess)
         else:
             decision = self.conclude(text_of(question), choices, readings[beliefs.stage[0]], beliefs, candidates, risk)
-            decision.nearest = decision.get("nearest") or list(getattr(readings[0].guess, "nearest", ()))
+            decision.nearest = decision.get("nearest") or quoted(readings[0].guess)
         if decision.action == "answer":  # to the last stage that made this guess
             numbers = [made and belief and candidates.number(made.answer) for made, belief in readings]
             credited = max((at for at, one in enumerate(numbers) if one == beliefs.guess[0]), default=credited)

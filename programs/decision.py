@@ -11,6 +11,7 @@ from demur.programs.inputs import Inputs
 from demur.risk import Risk
 
 RUNNERS_UP = 3
+QUOTED = 300  # characters
 FIELDS = ("action", "answer", "best_guess", "confidence", "threshold", "reason", "error", "runners_up")
 WHERE_KNOWN = ("probabilities", "nearest")
 OF_STAGES = ("model", "failures")  # shown for a program that has a memory, or was chosen among models
@@ -50,6 +51,12 @@ class Belief:
         total = sum(named.values())
         rest, scale = max(1 - total, 0) / max(len(choices) - len(named), 1), (1 - 1e-12) / max(total, 1)
         return {choice: scale * named.get(choice, rest) for choice in choices}
+
+
+def quoted(guess: Guess | None) -> list[dict[str, Any]]:
+    """Its nearest rows, each with only the start of a long text."""
+    rows = getattr(guess, "nearest", ())
+    return [{**row, "text": row["text"][:QUOTED] + "…" * (len(row["text"]) > QUOTED)} for row in rows]
 
 
 class Decision(dspy.Prediction):
@@ -100,7 +107,7 @@ class Decision(dspy.Prediction):
             signals=dict(belief.signals) if belief else {},
             token_probabilities=guess.token_probabilities if guess else {},
             probabilities={},
-            nearest=list(guess.nearest) if guess else [],
+            nearest=quoted(guess),
             raw_confidence=None,
             model=getattr(guess, "source", None),
             prediction=getattr(guess, "prediction", None),
@@ -113,6 +120,11 @@ class Decision(dspy.Prediction):
     ) -> Self:
         reason = getattr(error, "reason", "Refused because the model call failed or its reply could not be read.")
         return cls.of(False, reason, risk, guess, belief, error=error.message or type(error).__name__)
+
+    @classmethod
+    def blank(cls, risk: Risk) -> Self:
+        """For a row of a table. One empty cell must neither stop the others nor lose its row."""
+        return cls.of(False, "Refused because there is nothing to read.", risk, error="The row has no text.")
 
     def as_dict(self) -> dict[str, Any]:
         known = [*FIELDS, *filter(self.get, WHERE_KNOWN), *OF_STAGES * ("failures" in self)]

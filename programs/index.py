@@ -1,4 +1,4 @@
-"""A memory's numbers: labelled rows as vectors, and the kernel ridge weights that score each label from them."""
+"""A memory's numbers: labelled rows, and the kernel ridge weights that score each label from them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -6,10 +6,9 @@ from functools import cached_property
 
 import numpy as np
 
-from demur.programs.scores import ByRow, joined
+from demur.programs.mix import Comparer, Embed, Mix
+from demur.programs.scores import FAMILIARITY, ByRow, joined
 
-SPREAD = 1.5  # of the kernel exp(SPREAD × (cosine − 1))
-SHARPNESS = 12  # of the softmax over the labels' scores
 NEAREST = 4
 BLOCK = 512  # texts at a time
 
@@ -22,11 +21,12 @@ class Matches(ByRow):
     closest: np.ndarray  # by label: the cosine of its nearest row
     nearest: np.ndarray  # the places of the nearest rows
     cosines: np.ndarray  # and theirs
+    sharpness: float
 
     @property
     def shares(self) -> np.ndarray:
         """By label: a raw probability."""
-        weights = np.exp(SHARPNESS * (self.scores - self.scores.max(axis=1, keepdims=True)).astype(float))
+        weights = np.exp(self.sharpness * (self.scores - self.scores.max(axis=1, keepdims=True)).astype(float))
         shares: np.ndarray = weights / weights.sum(axis=1, keepdims=True)
         return shares
 
@@ -34,12 +34,12 @@ class Matches(ByRow):
     def signals(self) -> list[dict[str, float]]:
         """Each rises with the chance that the best-scored label is right."""
         rows, top = np.arange(len(self.scores)), self.scores.argmax(axis=1)
-        gaps, others = SHARPNESS * (self.scores - self.scores[rows, top, None]).astype(float), self.closest.copy()
+        gaps, others = self.sharpness * (self.scores - self.scores[rows, top, None]).astype(float), self.closest.copy()
         gaps[rows, top], others[rows, top] = -np.inf, -1
         columns = {
             "probability": -np.logaddexp.reduce(gaps, axis=1),  # as log-odds
             "margin": -gaps.max(axis=1),
-            "similarity": self.closest[rows, top],
+            FAMILIARITY: self.closest[rows, top],
             "distance from other labels": 1 - others.max(axis=1),
         }
         return [dict(zip(columns, row, strict=True)) for row in np.column_stack(list(columns.values())).tolist()]
@@ -50,21 +50,32 @@ class Index:
     """Rows are in the order of their labels. Each label's first row is its own name and description."""
 
     ids: Sequence[str]
-    texts: Sequence[str]
     answers: np.ndarray  # each row's label, by its place
-    vectors: np.ndarray  # as `centred` makes them
-    centre: np.ndarray
+    centre: np.ndarray  # of their vectors
     weights: np.ndarray
+    comparer: Comparer
+
+    @property
+    def mix(self) -> Mix:
+        return self.comparer.mix
+
+    @property
+    def texts(self) -> Sequence[str]:
+        return self.comparer.texts
+
+    @property
+    def vectors(self) -> np.ndarray:
+        return self.comparer.vectors
 
     @cached_property
     def starts(self) -> np.ndarray:
         return np.flatnonzero(np.diff(self.answers, prepend=-1))
 
-    def match(self, embedded: np.ndarray) -> Matches:
-        blocks = []
-        for start in range(0, len(embedded), BLOCK):
-            cosines = centred(embedded[start : start + BLOCK], self.centre) @ self.vectors.T
-            blocks.append(self.matches(kernel(cosines) @ self.weights, cosines))
+    def match(self, texts: Sequence[str], embed: Embed) -> Matches:
+        vectors, blocks = self.mix.centred(self.mix.embed(texts, embed), self.centre), []
+        for block in (slice(start, start + BLOCK) for start in range(0, len(texts), BLOCK)):
+            cosines = self.comparer.of_texts(texts[block], vectors[block])
+            blocks.append(self.matches(self.mix.kernel(cosines) @ self.weights, self.mix.similarity(cosines)))
         matches: Matches = joined(blocks)
         return matches
 
@@ -76,21 +87,7 @@ class Index:
         for rank in range(NEAREST):
             nearest[:, rank] = places = cosines.argmax(axis=1)
             found[:, rank], cosines[rows, places] = cosines[rows, places], -np.inf
-        return Matches(scores, closest, nearest, found)
+        return Matches(scores, np.maximum(closest, -1), nearest, found, self.mix.sharpness)
 
     def __deepcopy__(self, memo: dict[int, object]) -> "Index":
         return self
-
-
-def centred(embedded: np.ndarray, centre: np.ndarray) -> np.ndarray:
-    """Unit vectors, less what all of the user's rows have in common."""
-    moved = embedded - centre
-    unit: np.ndarray = moved / np.maximum(np.linalg.norm(moved, axis=1, keepdims=True), 1e-6)
-    return unit
-
-
-def kernel(cosines: np.ndarray) -> np.ndarray:
-    values: np.ndarray = cosines - 1
-    values *= SPREAD
-    np.exp(values, out=values)
-    return values

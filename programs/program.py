@@ -145,8 +145,8 @@ class Program(Awaitable, Parameter):
     def stream(self, requests: Iterable[Mapping[str, Any] | str], *, threads: int = 8) -> Iterator[Decision]:
         """Decide many requests, in order and in constant memory. Each is a question, or the arguments of one call."""
         if hasattr(requests, "columns"):
-            return self._respond_to_each(self._rows(requests, None), threads)
-        return self._respond_to_each(map(self.arguments, requests), threads)
+            return self._respond_to_each(self._respond_to_row, self._rows(requests, None), threads)
+        return self._respond_to_each(self.respond, map(self.arguments, requests), threads)
 
     def read_ahead(
         self, items: Iterable[Item], question_of: Callable[[Item], Any]
@@ -161,7 +161,7 @@ class Program(Awaitable, Parameter):
         """A DataFrame of questions in; the same index out, with the decisions' fields as columns."""
         if not hasattr(frame, "columns"):
             raise InputError("decide takes a DataFrame. For a list of questions, use batch.")
-        decisions = self._respond_to_each(self._rows(frame, question_column), threads)
+        decisions = self._respond_to_each(self._respond_to_row, self._rows(frame, question_column), threads)
         columns = [*FIELDS, *WHERE_KNOWN, *self.columns, *["id"] * bool(self.log)]
         return type(frame)([[decision.get(name) for name in columns] for decision in decisions], frame.index, columns)
 
@@ -212,9 +212,16 @@ class Program(Awaitable, Parameter):
         rows = read_requests(frame, Layout(question_column), self.chain.task, self.risk)
         return [(row.question, row.choices, row.risk) for row in rows]
 
-    def _respond_to_each(self, requests: Iterable[Arguments], threads: int) -> Iterator[Decision]:
+    def _respond_to_row(self, question: Asked, choices: list[str], risk: Risk, guess: Guess | None) -> Decision:
+        if question == "" and not self.raise_errors:
+            return Decision.blank(risk)
+        return self.respond(question, choices, risk, guess)
+
+    def _respond_to_each(
+        self, respond: Callable[..., Decision], requests: Iterable[Arguments], threads: int
+    ) -> Iterator[Decision]:
         jobs = self.read_ahead(requests, lambda request: request[0])
-        return ordered_map(lambda job: self.respond(*job[0], job[1]), jobs, threads if self.calls_a_model else 1)
+        return ordered_map(lambda job: respond(*job[0], job[1]), jobs, threads if self.calls_a_model else 1)
 
 
 class Guarded(Program):

@@ -5,6 +5,7 @@ Each row's candidate answers are numbered: a question's options in order, and in
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
+from functools import lru_cache
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -13,6 +14,7 @@ from demur.programs.decision import Belief, Guess
 from demur.question import fold
 
 NONE = -1  # the number of no candidate
+FAMILIARITY = "likeness to its label"  # a signal that a stage may give: 0 for a question like nothing that it knows
 
 
 class Reading(NamedTuple):
@@ -27,15 +29,20 @@ class Candidates:
 
     def __init__(self, choices: Sequence[str]) -> None:
         self.names, self.options = list(choices), len(choices)
-        self._numbers = {name: number for number, name in reversed(list(enumerate(choices)))}
+        self._numbers = _numbered(tuple(choices))
 
     def number(self, answer: str) -> int:
         """Free-text answers that differ only in case, spacing or a full stop are one candidate."""
         key = answer if self.options else fold(answer).strip(" .")
         if key not in self._numbers:
-            self._numbers[key] = len(self.names)
+            self._numbers = self._numbers | {key: len(self.names)}  # a copy, since other questions share it
             self.names.append(answer)
         return self._numbers[key]
+
+
+@lru_cache(maxsize=4)  # fixed labels are the same for every question, and may be thousands
+def _numbered(choices: tuple[str, ...]) -> dict[str, int]:
+    return {name: number for number, name in reversed(list(enumerate(choices)))}
 
 
 @dataclass(frozen=True)

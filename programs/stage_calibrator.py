@@ -1,6 +1,6 @@
 """The calibrator of any stage. Its parts apply in turn, and each is there only where the labels back it.
 
-bias among the options ─▶ signals combined ─▶ terms for the guessed label ─▶ the curve ─▶ runners-up
+bias among the options ─▶ signals combined ─▶ terms for the guessed label ─▶ the curve ─▶ novelty ─▶ runners-up
 """
 
 from collections.abc import Mapping
@@ -10,7 +10,7 @@ from typing import Any, Self
 import numpy as np
 
 from demur.programs.calibrator import CurveCalibrator, logit, sigmoid
-from demur.programs.scores import Beliefs, Scores, widened
+from demur.programs.scores import FAMILIARITY, Beliefs, Scores, widened
 
 CONFIDENCE = "confidence"  # a combiner's name for the one signal of a stage that has no others
 LEAST_UNNAMED = 0.01  # an option that the model did not even name is still right now and then
@@ -63,6 +63,34 @@ class Combiner:
 
 def signals_of(scores: Scores) -> dict[str, np.ndarray]:
     return dict(zip(scores.signal_names, scores.signals.T, strict=True)) or {CONFIDENCE: logit(scores.confidence, 0)}
+
+
+@dataclass(frozen=True)
+class Novelty:
+    """The share of its probability that a guess keeps, by how familiar its question is."""
+
+    readings: tuple[float, ...]
+    kept: tuple[float, ...]
+
+    def __post_init__(self) -> None:
+        if not self.kept or len(self.readings) != len(self.kept) or not all(0 <= share <= 1 for share in self.kept):
+            raise ValueError("novelty needs a share from 0 to 1 for each reading")
+
+    def __call__(self, scores: Scores) -> np.ndarray | float:
+        kept: np.ndarray | float = np.interp(signals_of(scores).get(FAMILIARITY, np.inf), self.readings, self.kept)
+        return kept
+
+
+@dataclass(frozen=True)
+class Copies:
+    """A question that is more familiar than any new one was is a near copy, and its guess is at least this likely."""
+
+    familiarity: float
+    probability: float
+
+    def __call__(self, scores: Scores, probability: np.ndarray) -> np.ndarray:
+        is_copy = signals_of(scores).get(FAMILIARITY, 0) > self.familiarity
+        return np.where(is_copy, np.maximum(probability, min(self.probability, 1)), probability)
 
 
 @dataclass(frozen=True)
@@ -121,6 +149,8 @@ class StageCalibrator(CurveCalibrator):
     bias: tuple[float, ...] = ()  # the log-odds by which the stage favours each letter or label
     combiner: Combiner | None = None
     runners_up: RunnersUp | None = None
+    novelty: Novelty | None = None
+    copies: Copies | None = None
 
     @classmethod
     def around(cls, curve: CurveCalibrator, **parts: Any) -> Self:
@@ -129,6 +159,11 @@ class StageCalibrator(CurveCalibrator):
     def read(self, scores: Scores) -> Beliefs:
         scores = ranked(scores, self.bias, self.combiner)
         beliefs = super().read(scores)
+        if self.novelty:
+            kept = self.novelty(scores)
+            beliefs = replace(beliefs, probability=kept * beliefs.probability, raw=kept * beliefs.raw)
+        if self.copies:
+            beliefs = replace(beliefs, probability=self.copies(scores, beliefs.probability))
         if not self.runners_up:
             return beliefs
         probability, rivals = self.runners_up(scores, beliefs.probability)

@@ -21,7 +21,7 @@ from demur.threads import dismiss
 INTERRUPTED = 130
 
 app = typer.Typer(
-    help="Compile a language model into a program that answers when that pays and refuses when it does not.",
+    help="Route tickets, classify text and answer questions when that pays, and hand the rest to a person.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,  # they would print local variables, keys among them

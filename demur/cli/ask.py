@@ -195,9 +195,16 @@ def _without_risk_column(request: "Request") -> "Request":
 def _decide(
     respond: Any, lm: "Model", raise_errors: bool, states_risk: bool, job: tuple["Request", Any]
 ) -> tuple["Request", dict[str, Any]]:
+    from demur.programs.decision import Decision
+
     request, guess = job
     with lm.in_use():
-        decision = respond(request.question, request.choices, request.risk, guess)
+        is_blank = request.question == ""
+        decision = (
+            Decision.blank(request.risk)
+            if is_blank
+            else respond(request.question, request.choices, request.risk, guess)
+        )
     if decision.error and raise_errors:
         raise ModelError(decision.error)
     fields = decision.as_dict() | ({"risk": str(request.risk)} if states_risk else {})

@@ -62,6 +62,11 @@ class Layout:
         return (named,) if isinstance(named, str) else tuple(named)
 
     @property
+    def ordering(self) -> tuple[str | None, str | None]:
+        """The columns of a row's group and its time."""
+        return None, None
+
+    @property
     def names_its_columns(self) -> bool:
         """Whether the header is looked for by given names, and not by a guess among common ones."""
         return bool(self.question_column)
@@ -82,6 +87,16 @@ class Layout:
             return 0
         return 1 + (not names.isdisjoint([simplified(self.answer_column)] if self.answer_column else ANSWER_NAMES))
 
+    def would_read(self, column: str, header: Sequence[str]) -> bool:
+        """Whether this column may be the question, the answer, an option or the id."""
+        named = (*self.question_columns, *self.choice_columns, self.answer_column, self.id_column)
+        named += self.ordering
+        usual = [ID_NAMES, CHOICES_NAMES, ("risk",), () if self.answer_column else ANSWER_NAMES]
+        usual.append(() if self.question_column else self.usual_questions)
+        distinct = list(dict.fromkeys(header))
+        found = (*(_first_of(distinct, names) for names in usual), *_option_columns(distinct))
+        return simplified(column) in {simplified(name) for name in (*named, *found) if name}
+
     def no_header(self, listed: str) -> str:
         wanted = f"column called {self.question_columns[0]!r}" if self.question_column else "question column"
         return f"has no {wanted} among: {listed}. Name it with --question-column."
@@ -89,14 +104,20 @@ class Layout:
 
 @dataclass(frozen=True)
 class InformedLayout(Layout):
-    """With what no flag says: the columns that a program was compiled from, and those seen to hold only ids."""
+    """With the columns that a program was compiled from, those seen to hold only ids, and those of a split."""
 
     remembered: tuple[str, ...] = ()
     ids: tuple[str, ...] = ()
+    group_column: str | None = None
+    time_column: str | None = None
 
     @classmethod
     def of(cls, layout: Layout, **more: Any) -> Self:
         return cls(**vars(layout) | more)
+
+    @property
+    def ordering(self) -> tuple[str | None, str | None]:
+        return self.group_column, self.time_column
 
     @property
     def usual_questions(self) -> tuple[str, ...]:
@@ -129,6 +150,9 @@ class NamedColumns(Layout):
         names = set(map(simplified, cells))
         return sum(not names.isdisjoint(map(simplified, usual)) for _, usual in self.wanted)
 
+    def would_read(self, column: str, header: Sequence[str]) -> bool:
+        return bool(self.header_score([column]))
+
     def no_header(self, listed: str, index: int = 0) -> str:
         flag, usual = self.wanted[index]
         return f"has no column called {usual[0]!r} among: {listed}." + (f" Name it with {flag}." if flag else "")
@@ -153,6 +177,8 @@ class Columns:
     risk: str | None
     context: str | None = None
     parts: tuple[tuple[str, str], ...] = ()  # of a question in several columns: each as it was named, and as found
+    group: str | None = None
+    time: str | None = None
 
     @property
     def questions(self) -> tuple[str, ...]:
@@ -188,7 +214,9 @@ def find_columns(names: tuple[str, ...], layout: Layout) -> Columns:
     context = next((name for name in names if simplified(name) == "context" and name != question and not parts), None)
     if context and not layout.answer_column and _first_of(names, ["goldproof"]):
         answer = _first_of(names, ["goldlabel"]) or answer  # in graded rows, `label` is what the model said
-    return Columns(question, answer, choices, find(layout.id_column, ID_NAMES), find(None, ["risk"]), context, parts)
+    identifier, risk = find(layout.id_column, ID_NAMES), find(None, ["risk"])
+    group, time = map(find, layout.ordering)
+    return Columns(question, answer, choices, identifier, risk, context, parts, group, time)
 
 
 def choices_among(names: Sequence[str]) -> tuple[str, ...]:

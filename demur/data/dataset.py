@@ -2,34 +2,34 @@
 
 import hashlib
 import json
-import os
 import warnings
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain
-from pathlib import Path
 from statistics import fmean
 from typing import Any
 
 from demur.data import answers
-from demur.data.columns import InformedLayout, Layout, NamedColumns, own_answers, simplified
+from demur.data.columns import InformedLayout, Layout, own_answers, simplified
 from demur.data.fairness import Decided, why_unfair
 from demur.data.hub import NAMED
+from demur.data.labels import Labels as Labels
+from demur.data.labels import read_labels as read_labels
 from demur.data.parts import is_hidden
-from demur.data.rows import Row, read_row
+from demur.data.rows import Row, as_one_label, listed, read_row
 from demur.data.sample import named_labels, sampled, warn_of_unread_text, without_ids
 from demur.data.sources import name_of, read_source
-from demur.data.tables import Record, as_text, read_file
+from demur.data.tables import Record, as_text
+from demur.data.times import as_times
 from demur.data.truth import as_label, chance_in, right_answers, truth_in
+from demur.data.unused import is_time, split_hints, unused_columns
 from demur.errors import InputError
 from demur.question import Question, Task
 from demur.spreadsheet import as_written
 
 MAX_ROWS = 2_000_000
-_LABEL_COLUMNS = (("", ("label",)),)
-
-Labels = Mapping[str, str] | Sequence[str] | str | os.PathLike[str] | None
+MOST_WITH_CELLS = 5000  # rows whose other columns are looked at
 
 
 @dataclass(frozen=True)
@@ -42,6 +42,11 @@ class Dataset:
     test_name: str | None = None
     weights: Mapping[Question, float] = field(default_factory=dict)  # where `demur label` drew the rows
     unfair: str | None = None  # why these, which are demur's own decisions, cannot stand for its traffic
+    near_copies: int = 0  # rows that were grouped for being all but the same
+    unused: Mapping[str, Mapping[str, str]] = field(
+        default_factory=dict
+    )  # the first cells of other columns, by question
+    hints: Sequence[str] = ()  # for the report
 
     @property
     def fingerprint(self) -> str:
@@ -51,6 +56,7 @@ class Dataset:
             for row in part:
                 options = () if self.task.labels else row.choices
                 digest.update(json.dumps([row.question, options, row.answer, row.also_accepted]).encode())
+                digest.update(f"{row.group} {row.time}".encode() * bool(row.group or row.time))
             digest.update(b"\n")
         return digest.hexdigest()[:16]
 
@@ -112,10 +118,12 @@ def load_dataset(
         stated = "letter" if name_of(data) == "starter" and test_data is None else layout.answer_format
         questions = [answers.with_options(rows, stated) for rows in parts]
     else:
+        parts = [list(map(as_one_label, rows)) for rows in parts]
         if more_labels and described:
             parts, described = _with_new_labels(parts, described)
         task = replace(task, labels=answers.fixed_labels(list(chain(*parts)), described))
         questions = [answers.with_labels(rows, task.labels) for rows in parts]
+    questions = [_placed(read, rows) for read, rows in zip(questions, parts, strict=True)]
     test_name = None if test_data is None else name_of(test_data)
     read_from = f"questions from {columns.questions_in_words}, answers from {columns.answer!r}"
     weights = {
@@ -124,7 +132,19 @@ def load_dataset(
         for question, weight in weights_of(read, [row.chance for row in rows]).items()
     }
     held_out = questions[1] if evaluation else None
-    return Dataset(name_of(data), task, questions[0], held_out, read_from, test_name, weights, unfair)
+    unused = {} if columns.answer == "truth" else unused_columns(parts[0][:MOST_WITH_CELLS])
+    hints = split_hints(unused, columns) if test_data is None else []
+    unused = {name: cells for name, cells in unused.items() if not is_time(name, cells)}  # old dates will not recur
+    return Dataset(name_of(data), task, questions[0], held_out, read_from, test_name, weights, unfair, 0, unused, hints)
+
+
+def _placed(questions: list[Question], rows: Sequence[Row]) -> list[Question]:
+    """With their groups and times, where columns were named for those."""
+    columns = rows[0].columns
+    if not (columns.group or columns.time):
+        return questions
+    times = as_times([row.time for row in rows], [row.place for row in rows]) if columns.time else [None] * len(rows)
+    return [replace(one, group=row.group, time=time) for one, row, time in zip(questions, rows, times, strict=True)]
 
 
 def weights_of(rows: Sequence[Question], chances: Sequence[float | None]) -> dict[Question, float]:
@@ -148,15 +168,19 @@ def _with_new_labels(parts: list[list[Row]], described: dict[str, str]) -> tuple
 
 def _rows(records: Iterable[Record], name: str, layout: Layout, labels: Sequence[str]) -> tuple[list[Row], str | None]:
     """The labelled rows; and, if they are demur's own decisions, any reason why they are no fair sample."""
-    rows, unlabelled, decided = [], [], []
+    rows, unlabelled, decided, blank = [], [], [], []
     for number, record in enumerate(records, 1):
         if number > MAX_ROWS:
             raise InputError(f"{name} has more than the limit of {MAX_ROWS:,} rows. A sample of it is enough.")
         if own := own_answers(tuple(record.cells)):
             record = Record(record.place, {name: as_written(cell) for name, cell in record.cells.items()})
         row = read_row(record, number, layout)
+        row = replace(row, cells=record.cells) if number <= MOST_WITH_CELLS else row
         if row.columns.answer is None:
             raise InputError(f"{row.place}: {_no_answer_column(tuple(record.cells), layout)}")
+        if not row.question:
+            blank.append(row)
+            continue
         is_truth = simplified(row.columns.answer) == "truth"
         if own and is_truth:
             row = replace(row, guess=as_text(record.cells[own[-1]]), chance=chance_in(record.cells, row.place))
@@ -170,6 +194,8 @@ def _rows(records: Iterable[Record], name: str, layout: Layout, labels: Sequence
             raise InputError(f"{row.place}: The answer is empty.")
     if not rows:
         raise InputError(f"{name} holds no questions{' that have an answer' if unlabelled else ''}.")
+    if blank:
+        warnings.warn(f"Left out the rows of {name} with no text {listed(blank)}.", stacklevel=3)
     if unlabelled:
         warnings.warn(f"Left out the rows with no answer ({len(unlabelled):,}), from {unlabelled[0]}.", stacklevel=3)
     if any(row.guess is None for row in rows):
@@ -193,21 +219,3 @@ def _options_as_answers(rows: list[Row], layout: Layout) -> list[Row]:
     """Multiple-choice rows asked without their options: the right option's text is the answer."""
     questions = answers.with_options(rows, layout.answer_format)
     return [replace(row, answer=question.answer) for row, question in zip(rows, questions, strict=True)]
-
-
-def read_labels(labels: Labels, layout: Layout) -> dict[str, str]:
-    """A mapping, a list of names, or a file with the columns `label` and `description`."""
-    if not isinstance(labels, str | os.PathLike):
-        return dict(labels) if isinstance(labels, Mapping) else dict.fromkeys(labels or (), "")
-    described: dict[str, str] = {}
-    for place, cells in read_file(Path(labels), NamedColumns(wanted=_LABEL_COLUMNS, encoding=layout.encoding)):
-        named = {simplified(column): as_text(cell) for column, cell in cells.items()}
-        if "label" not in named:  # a JSON object from label to description
-            described |= {name.strip(): as_text(meaning) for name, meaning in cells.items()}
-        elif named["label"]:
-            described[named["label"]] = named.get("description", "")
-        else:
-            raise InputError(f"{place}: The label is empty.")
-    if not described:
-        raise InputError(f"--labels {labels} holds no labels.")
-    return described

@@ -30,8 +30,9 @@ def with_undrawn(rows: Split, dataset: Dataset) -> Split:
         return rows
     digest = dataset.task.digest
     taken = set(map(digest, (*rows.known, *rows.disputed, *rows.test, *rows.certify)))
-    groups = shuffled_groups([row for row in undrawn if digest(row) not in taken], dataset.task, 0)
-    return replace(rows, known=[*rows.known, *sort_by_agreement(groups, 0)[0]])
+    taken |= {row.group for row in (*rows.test, *rows.certify) if row.group}
+    groups = shuffled_groups([row for row in undrawn if taken.isdisjoint((digest(row), row.group))], dataset.task, 0)
+    return replace(rows, known=[*rows.known, *sort_by_agreement(in_traffic_order(groups), dataset.task, 0)[0]])
 
 
 def in_proportion(rows: Split, weights: Mapping[Question, float]) -> Split:

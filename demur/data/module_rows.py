@@ -2,12 +2,13 @@
 
 import os
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum
 from typing import Any, Literal, cast, get_args, get_origin
 
 import dspy
 
+from demur.cells import as_text as cell_text
 from demur.console import say
 from demur.data.columns import Layout, own_answers
 from demur.data.dataset import Dataset, read_labels, weights_of
@@ -15,6 +16,7 @@ from demur.data.examples import read_fields
 from demur.data.fairness import Decided, why_unfair
 from demur.data.sources import name_of
 from demur.data.tables import Record
+from demur.data.times import as_times
 from demur.data.truth import chance_in, right_answers, truth_in
 from demur.errors import InputError
 from demur.options import CompileOptions
@@ -106,7 +108,8 @@ def module_data(
         name = str(example.get("id", number))
         return ExampleRow(given.text, tuple(labels), as_text(gold), name, accepted, example, metric, given)
 
-    train, validation, test = _unseen_by(module, [[row(n, one) for n, one in enumerate(part, 1)] for part in parts])
+    read = [_placed([row(n, one) for n, one in enumerate(part, 1)], options) for part in parts]
+    train, validation, test = _unseen_by(module, read)
     read_from = f"inputs from {', '.join(map(repr, inputs))}, judged on {output!r}"
     test_name = None if options.test_data is None else name_of(options.test_data)
     rows = [*train, *validation, *test]
@@ -115,6 +118,22 @@ def module_data(
     parted = train + validation, test or None
     dataset = Dataset(name_of(options.data), task, *parted, read_from, test_name, weights, unfair)
     return known or OwnModule(module, inputs, output), dataset, validation or None
+
+
+def _placed(rows: list[Any], options: CompileOptions) -> list[Any]:
+    """With their groups and times, where fields were named for those."""
+
+    def cells(name: str) -> list[str]:
+        if not any(name in row.example for row in rows):
+            raise InputError(f"The examples have no field called {name!r}, only {', '.join(rows[0].example.keys())}.")
+        return [cell_text(row.example.get(name)) for row in rows]
+
+    if rows and options.group_column:
+        rows = [replace(row, group=group) for row, group in zip(rows, cells(options.group_column), strict=True)]
+    if rows and options.time_column:
+        times = as_times(cells(options.time_column), [f"Row {row.id}" for row in rows])
+        rows = [replace(row, time=time) for row, time in zip(rows, times, strict=True)]
+    return rows
 
 
 def _examples(source: Any, module: dspy.Module, output: str, layout: Layout) -> list[dspy.Example]:

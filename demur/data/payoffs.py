@@ -9,6 +9,8 @@ from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from demur.data.answers import label_key
 from demur.data.columns import NamedColumns
 from demur.data.sources import read_source
@@ -36,7 +38,10 @@ def by_label(
         raise InputError("--refuse-label names every label, which leaves nothing to answer.")
     table = getattr(risk, "table", ()) if payoffs is None else tuple(_cells(payoffs, names, encoding))
     refused = refused or getattr(risk, "refuse_labels", ())
-    return LabelRisk(risk.correct, risk.wrong, risk.refuse, tuple(task.labels), table, refused)
+    priced = LabelRisk(risk.correct, risk.wrong, risk.refuse, tuple(task.labels), table, refused)
+    if payoffs is not None:
+        _check_signs(priced)
+    return priced
 
 
 def _cells(payoffs: Any, names: dict[str, str], encoding: str) -> Iterator[Cell]:
@@ -74,13 +79,29 @@ def _label(text: str, names: dict[str, str], place: str, *others: str) -> str:
 
 
 def _amount(cell: object, place: str) -> float:
+    """As a spreadsheet shows money: -$100, (30), -1,000.00 or -1.000,00 €."""
     text = as_text(cell)
-    if isinstance(cell, str) and re.fullmatch(r"\D*[1-9]\d{0,2}[.,]\d{3}", text):
+    bare = re.sub(r"[$€£¥₹\s']", "", text).replace("−", "-")
+    bare = re.sub(r"^\((\d.*)\)$", r"-\1", bare)
+    if isinstance(cell, str) and re.fullmatch(r"\D*[1-9]\d{0,2}[.,]\d{3}", bare):
         raise InputError(f"{place}: The mark in {text} could set off thousands or decimals. Drop it, or add a last 0.")
+    if grouped := re.fullmatch(r"[-+]?[1-9]\d{0,2}([.,])\d{3}(?:\1\d{3})*(?:(?!\1)[.,]\d+)?", bare):
+        bare = bare.replace(grouped[1], "") if isinstance(cell, str) else bare
     try:
-        amount = float(text.lstrip("'").replace("−", "-").replace(",", "."))
+        amount = float(bare.replace(",", "."))
     except ValueError:
         amount = math.nan
     if not math.isfinite(amount):
-        raise InputError(f"{place}: The payoff must be a plain number, such as -40; got {text!r}.")
+        raise InputError(f"{place}: The payoff must be a number, such as -40; got {text!r}.")
     return amount
+
+
+def _check_signs(risk: LabelRisk) -> None:
+    """A cost that is typed without its minus sign would make mistakes the goal."""
+    answering = risk.matrix[:, :-1]
+    for truth, given in np.argwhere(answering > answering.diagonal()[:, None])[:1]:
+        label, wrong = risk.labels[truth], risk.labels[given]
+        raise InputError(
+            f"--payoffs: Giving {wrong!r} where {label!r} is right earns {answering[truth, given]:g}, and the right "
+            f"label only {answering[truth, truth]:g}. A cost is a negative number."
+        )

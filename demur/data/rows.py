@@ -2,7 +2,7 @@
 
 import ast
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
@@ -11,6 +11,9 @@ from demur.data.columns import Columns, Layout, find_columns, simplified
 from demur.data.tables import Record, as_text
 from demur.errors import InputError
 from demur.question import check_options, check_text, joined
+
+MOST_NAMED = 5  # rows, in a warning
+LABEL_KEYS = ("displayvalue", "name", "label", "choices", "value")  # of an object that stands for a label
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,17 +27,21 @@ class Row:
     columns: Columns
     guess: str | None = None  # demur's own, in a file of its decisions
     chance: float | None = None  # of being picked, where `demur label` drew it
+    group: str = ""
+    time: str = ""
+    cells: Mapping[str, Any] | None = None  # kept for the first rows
 
 
 def read_row(record: Record, number: int, layout: Layout) -> Row:
-    """`number` counts the records from 1, and is the id of one that has none."""
+    """`number` counts the records from 1, and is the id of one that has none. A row may have no text."""
     cells = record.cells
     try:
         columns = find_columns(tuple(cells), layout)
         if any(isinstance(cells[name], list | dict) for name in columns.questions):
             raise InputError("The question must be text, not a list or an object.")
         question = joined({name: cells[found] for name, found in columns.parts}) or as_text(cells[columns.question])
-        check_text(question)
+        if question:
+            check_text(question)
         if columns.context and (whole := _with_context(question, cells, columns.context)):
             question = whole
         elif columns.context:
@@ -49,7 +56,36 @@ def read_row(record: Record, number: int, layout: Layout) -> Row:
         raise InputError(f"{record.place}: The text holds half of a character, such as a cut-off emoji.") from None
     identifier = as_text(cells[columns.id]) if columns.id else ""
     answer = cells[columns.answer] if columns.answer else None
-    return Row(record.place, identifier or str(number), question, choices, keys, answer, columns)
+    group, time = (as_text(cells[name]) if name else "" for name in (columns.group, columns.time))
+    return Row(
+        record.place, identifier or str(number), question, choices, keys, answer, columns, None, None, group, time
+    )
+
+
+def listed(rows: Sequence[Row]) -> str:
+    """How many they are, and the first of them by id or by place."""
+    names = [row.id if row.columns.id else row.place.rpartition(", ")[2] for row in rows[:MOST_NAMED]]
+    return f"({len(rows):,}): {', '.join(names + ['…'] * (len(rows) > MOST_NAMED))}"
+
+
+def as_one_label(row: Row) -> Row:
+    """Help desks export a team as an object, and labelling tools write their choices as JSON."""
+    answer = row.answer
+    if isinstance(answer, str) and answer.startswith(('{"', "{'", '["', "['")):
+        answer = _literal(answer)
+    if isinstance(answer, Mapping):
+        named = {simplified(str(key)): value for key, value in answer.items()}
+        if not (key := next((key for key in LABEL_KEYS if key in named), None)):
+            raise InputError(
+                f"{row.place}: The column {row.columns.answer!r} holds objects, with the keys {', '.join(answer)}. "
+                "Put the label itself in that column."
+            )
+        answer = named[key]
+    if not as_text(answer):
+        raise InputError(f"{row.place}: The answer is empty.")
+    if isinstance(answer, list) and len(answer) == 1:
+        return as_one_label(replace(row, answer=answer[0]))
+    return row if answer is row.answer else replace(row, answer=answer)
 
 
 def _with_context(question: str, cells: dict[str, Any], column: str) -> str | None:

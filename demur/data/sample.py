@@ -15,6 +15,7 @@ from demur.errors import InputError
 
 SAMPLE_ROWS = 50
 LONG_TEXT = 80  # characters, on average
+TITLES, BODIES = ("title", "subject", "summary", "shortdescription"), ("body", "text", "message", "ticket")
 # These give the answer away, so they are no part of a question.
 _ABOUT_THE_ANSWER = re.compile("answer|cot|explanation|proof|rationale|reason|reply|resolution|response|solution")
 _ID = re.compile(
@@ -71,14 +72,16 @@ def warn_of_unread_text(layout: Layout, sample: Sequence[Record]) -> None:
     if layout.question_column or not sample or own_answers(tuple(sample[0].cells)):
         return
     texts, columns = _texts(sample), read_row(sample[0], 1, layout).columns
-    least = max(LONG_TEXT, _length(texts[columns.question]))
+    least = max(LONG_TEXT, _length(texts.get(columns.question, [""])))
     for name in texts:
         is_read = name in (*columns.questions, *columns.choices, columns.answer, columns.context)
         is_text = isinstance(sample[0].cells.get(name), str) and " " in texts[name][0]
-        if is_text and not is_read and _length(texts[name]) > least and not _ABOUT_THE_ANSWER.search(simplified(name)):
+        is_long = is_text and _length(texts[name]) > least and not _ABOUT_THE_ANSWER.search(simplified(name))
+        is_title = simplified(name) in TITLES and simplified(columns.question) in BODIES
+        if not is_read and (is_long or is_title):
             warnings.warn(
-                f"The column {name!r} holds long text that is not read. To make it part of the question, add "
-                f"--question-column {name!r} --question-column {columns.question!r}.",
+                f"The column {name!r} holds {'long ' * is_long}text that is not read. To make it part of the question, "
+                f"add --question-column {name!r} --question-column {columns.question!r}.",
                 stacklevel=2,
             )
 

@@ -3,7 +3,7 @@
 import hashlib
 import math
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from demur.data.dataset import Dataset
@@ -16,9 +16,10 @@ FEWEST_QUESTIONS = 10
 TEST_SHARE = 0.4  # and whatever the other splits have no use for
 TRAIN_SHARE = 0.2  # of what the test split leaves
 CERTIFY_SHARE = 0.6  # at most, of what the train split then leaves
+NEWEST_SHARE, NEWEST_WITH_A_CAP = 0.25, 0.4  # held out by time; a longer stretch would be met by a staler program
 AGREED_FROM = 0.95  # the share of a question's copies that have one label
 
-Group = list[Question]  # the copies of one question
+Group = list[Question]  # the copies of one question, its near copies, or a thread
 
 
 @dataclass(frozen=True)
@@ -38,10 +39,17 @@ class Split:
     frequent: Mapping[Question, float] = field(default_factory=dict)  # each one's share of all rows
     known: list[Question] = field(default_factory=list)  # for a memory: one of each question that may be learnt from
     disputed: list[Question] = field(default_factory=list)  # likewise, where its copies disagree: only to calibrate on
+    later: list[Question] = field(default_factory=list)  # the newest rows, which a memory learns once it is tested
+    learns_test: bool = False  # whether `known` has the test rows, so that each must be held out to be scored
 
     @property
     def sizes(self) -> Sizes:
         return Sizes(len(self.train), len(self.validation), len(self.test))
+
+    def tested(self, task: Task) -> Callable[[Question], bool]:
+        """Whether a known row is a test row, or in a group with one. No choice may see those."""
+        names = {name for row in self.test * self.learns_test for name in (task.digest(row), task.group_of(row))}
+        return lambda row: bool(names) and (row.group in names or task.digest(row) in names)
 
     def cut(self, sizes: Sizes) -> "Split":
         train, validation = self.train[: sizes.train], self.validation[: sizes.validation]
@@ -65,15 +73,30 @@ def split(
     or up to `if_spare` where no other split wants them. A memory wants them all. `validation_rows` are those of the
     dataset's that the user set aside for that.
     """
+    is_timed = dataset.questions[0].time is not None and dataset.held_out is None
+    if is_timed:
+        dataset, newest_to_certify = _by_time(dataset, most.test, most_to_certify, seed)
+        most_to_certify = 0
     task, groups = dataset.task, shuffled_groups(dataset.questions, dataset.task, seed, dataset.weights)
-    held_out = set(map(task.digest, dataset.held_out or ()))
-    overlap = sum(len(group) for group in groups if held_out and task.digest(group[0]) in held_out)
-    flags = are_frequent([len(group) for group in groups])
+    # By time, a question that comes again later is one that really recurs.
+    held_out = {
+        name for row in dataset.held_out or () if not is_timed for name in (task.digest(row), task.group_of(row))
+    }
+
+    def is_held_out(row: Question) -> bool:
+        return bool(held_out) and (row.group in held_out or task.digest(row) in held_out)
+
+    overlap = sum(map(is_held_out, dataset.questions))
+    flags = [
+        is_frequent and len(set(map(task.digest, group))) == 1
+        for group, is_frequent in zip(groups, are_frequent(list(map(len, groups))), strict=True)
+    ]
     frequent = [group for group, is_frequent in zip(groups, flags, strict=True) if is_frequent]
     groups = [group for group, is_frequent in zip(groups, flags, strict=True) if not is_frequent]
     fourth, set_aside = max(most_to_certify, if_spare), set(map(task.digest, validation_rows or ())) - held_out
     given = [group for group in groups if set_aside and task.digest(group[0]) in set_aside]
     groups = [group for group in groups if not set_aside or task.digest(group[0]) not in set_aside]
+    tested: list[Group] = []
     if dataset.held_out is None:
         wanted = most.train + fourth + (0 if given else most.validation)
         rows, spare = max(sum(map(len, groups)), 1), 0 if for_memory else len(groups) - wanted
@@ -81,9 +104,14 @@ def split(
         test = in_traffic_order(tested, _thinned(frequent, sum(map(len, tested)) / rows, seed))
     else:
         test = in_traffic_order(shuffled_groups(dataset.held_out, task, seed))
-        groups = [group for group in groups if task.digest(group[0]) not in held_out]
+        groups = [kept for group in groups if (kept := [row for row in group if not is_held_out(row)])]
     needed = FEWEST_QUESTIONS - round(TEST_SHARE * FEWEST_QUESTIONS)
     if len(groups) + len(given) < needed or not test:
+        if any(row.group for row in dataset.questions) and len(set(map(task.digest, dataset.questions))) > 2 * needed:
+            raise InputError(
+                f"The rows of {dataset.name} fall into too few groups of near copies or of --group-column to split. "
+                "Name a --group-column with more values, such as the rows' ids."
+            )
         raise InputError(
             f"{dataset.name} is too small: compiling needs {FEWEST_QUESTIONS} distinct questions, {needed} of them "
             "outside the test split. Expect useful figures from about 300."
@@ -98,22 +126,51 @@ def split(
     certify = in_traffic_order(groups[::-1])[:fourth] if fourth else []
     shares = {copy: count / len(dataset.questions) for group in frequent for copy, count in _by_answer(group).items()}
     train, validation = [group[0] for group in shown], in_traffic_order(judged)[: most.validation]
-    rows_used = Split(train, validation, test[: most.test], overlap, certify, shares)
+    if any(row.thread for row in test) and not is_timed:  # two threads may hold the same text
+        in_test = set(map(task.digest, test))
+        train, validation = (
+            [row for row in part if task.digest(row) not in in_test] or part for part in (train, validation)
+        )
+    rows_used = Split(train, validation, test[: most.test], overlap, newest_to_certify if is_timed else certify, shares)
     if not for_memory:
         return rows_used
-    unseen = held_out | set(map(task.digest, certify))
-    learnable = (*judged, *shown, *groups, *(() if dataset.held_out is None else frequent))
-    known, disputed = sort_by_agreement([g for g in learnable if not unseen or task.digest(g[0]) not in unseen], seed)
-    return replace(rows_used, known=known, disputed=disputed) if known else replace(rows_used, known=disputed)
+    unseen = set() if is_timed else {name for row in certify for name in (task.digest(row), task.group_of(row))}
+    learnable = [row for group in (*judged, *tested, *frequent, *shown, *groups) for row in group]
+    learnable = [row for row in learnable if not is_held_out(row)]
+    if unseen:
+        learnable = [row for row in learnable if row.group not in unseen and task.digest(row) not in unseen]
+    known, disputed = sort_by_agreement(learnable, task, seed)
+    later = sort_by_agreement([*test, *newest_to_certify], task, seed)[0] if is_timed else []
+    rows_used = replace(rows_used, later=later, learns_test=dataset.held_out is None)
+    return replace(rows_used, known=known or disputed, disputed=disputed if known else [])
 
 
-def sort_by_agreement(groups: Sequence[Group], seed: int) -> tuple[list[Question], list[Question]]:
+def _by_time(dataset: Dataset, most_tested: int, most_to_certify: int, seed: int) -> tuple[Dataset, list[Question]]:
+    """The newest rows become the test split, less those that certify a cap. A named group goes by its newest row."""
+    named = [row for row in dataset.questions if row.thread]
+    latest = {row.group: row.time for row in sorted(named, key=lambda row: row.time or 0)}
+    times = [latest.get(row.group, row.time) or 0 for row in dataset.questions]
+    share = NEWEST_WITH_A_CAP if most_to_certify else NEWEST_SHARE
+    since = sorted(times)[-max(min(round(share * len(times)), most_tested + most_to_certify), 1)]
+    earlier = [row for row, time in zip(dataset.questions, times, strict=True) if time < since]
+    newest = [row for row, time in zip(dataset.questions, times, strict=True) if time >= since]
+    if not earlier:
+        raise InputError("Most rows have the same time, so --time-column cannot tell the newest from the others.")
+    groups = shuffled_groups(newest, dataset.task, seed, dataset.weights)
+    certify = in_traffic_order(_take(groups, min(most_to_certify, int(CERTIFY_SHARE * len(groups)))))
+    return replace(dataset, questions=earlier, held_out=in_traffic_order(groups)), certify
+
+
+def sort_by_agreement(rows: Sequence[Question], task: Task, seed: int) -> tuple[list[Question], list[Question]]:
     """A copy of each question whose labels agree, and a random copy of each of the others.
 
     A memory that learnt one label for the latter would give it with confidence whenever the question came again.
     """
+    copies = defaultdict(list)
+    for row in rows:
+        copies[task.digest(row)].append(row)
     agreed, disputed = list[Question](), list[Question]()
-    for group in groups:
+    for group in copies.values():
         commonest, count = max(_by_answer(group).items(), key=lambda counted: counted[1])
         if count >= AGREED_FROM * len(group):
             agreed.append(commonest)
@@ -126,15 +183,15 @@ def sort_by_agreement(groups: Sequence[Group], seed: int) -> tuple[list[Question
 def shuffled_groups(
     questions: Sequence[Question], task: Task, seed: int, weights: Mapping[Question, float] | None = None
 ) -> list[Group]:
-    """Groups of duplicates, in an order that depends on the seed and not on the order of the file."""
-    by_digest = defaultdict(list)
+    """The rows by group, in an order that depends on the seed and not on the order of the file."""
+    by_name = defaultdict(list)
     for question in questions:
-        by_digest[task.digest(question)].append(question)
+        by_name[task.group_of(question)].append(question)
     strata = defaultdict(list)
-    for digest in sorted(by_digest, key=lambda digest: _draw(seed, digest)):
-        first = by_digest[digest][0]
+    for name in sorted(by_name, key=lambda name: _draw(seed, name)):
+        first = by_name[name][0]
         is_heavy = weights and weights.get(first, 1) > HEAVY  # a few such rows stand for much of the traffic
-        strata[HEAVY if is_heavy else first.answer if task.labels else None].append(by_digest[digest])
+        strata[HEAVY if is_heavy else first.answer if task.labels else None].append(by_name[name])
     # Each label is spaced evenly from a random start, so every stretch of the order holds its fair share of it.
     starts = {label: _draw(seed, f"label {label}") for label in strata}
     placed = [

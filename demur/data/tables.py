@@ -5,7 +5,7 @@ import json
 import re
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import chain, dropwhile, islice
+from itertools import chain, count, dropwhile, islice
 from pathlib import Path
 from typing import Any, NamedTuple
 from zipfile import BadZipFile
@@ -105,17 +105,46 @@ def _under_header(rows: Rows, layout: Layout, name: str, unit: str) -> Iterator[
     else:
         header = max(filled, key=width)
         raise InputError(f"{name} {layout.no_header(', '.join(cell[:40] for cell in header if cell))}")
-    if repeated := [column for index, column in enumerate(header) if column and column in header[:index]]:
-        raise InputError(f"{name} has two columns called {repeated[0]!r}. Rename one.")
-    for line, row in chain(head, rows):
+    names = _distinct(header, layout, name)
+    for line, row in _above_footer(chain(head, rows), width(header), f"{name}, {unit}"):
         if any(row[len(header) :]):
             raise InputError(
                 f"{name}, {unit} {line}: {len(row)} cells under {len(header)} columns. "
                 "Put text that contains the separator in double quotes."
             )
         if any(row) and row not in (header, ["```"]):  # pasted exports repeat it, and chats end in a fence
-            cells = zip(header, chain(row, [""] * len(header)), strict=False)
+            cells = zip(names, chain(row, [""] * len(header)), strict=False)
             yield Record(f"{name}, {unit} {line}", {column: cell for column, cell in cells if column})
+
+
+def _distinct(header: Sequence[str], layout: Layout, name: str) -> list[str]:
+    """Jira writes a column for each of a field's values. They become `Labels`, `Labels (2)` and so on."""
+    names: list[str] = []
+    for column in header:
+        spellings = (f"{column} ({number})" for number in count(2))
+        if column and column in names and layout.would_read(column, header):
+            raise InputError(f"{name} has two columns called {column!r}. Rename one.")
+        is_new = not column or column not in names
+        names.append(column if is_new else next(one for one in spellings if one not in (*header, *names)))
+    return names
+
+
+def _above_footer(rows: Iterable[tuple[int, list[str]]], columns: int, place: str) -> Rows:
+    """A report ends in blank rows and then notes in its first column, such as a copyright line."""
+    held: list[tuple[int, list[str]]] = []
+    blanks = 0
+    for line, row in rows:
+        blanks += not any(row) and not held
+        # In a sheet, or a file that one has saved, a note fills the row. One blank row may then be a slip.
+        if blanks and columns > 1 and width(row) <= 1 and (len(row) < columns or blanks > 1 or held):
+            held += [(line, row)] * any(row)
+        elif any(row):
+            yield from (*held, (line, row))
+            held, blanks = [], 0
+    if held and held[0][1] != ["```"]:
+        line, (note, *_) = held[0]
+        message = f"{place} {line}: Left out what stands under the table, from {note[:40]!r}. If those are rows, "
+        warnings.warn(f"{message}remove the blank lines above them.", stacklevel=1)
 
 
 def _json_lines(path: Path, layout: Layout) -> Iterator[Record]:

@@ -10,6 +10,7 @@ from functools import lru_cache
 import numpy as np
 
 from demur.data.tables import as_text
+from demur.errors import InputError
 from demur.monitoring.logs import Logged, nested
 from demur.monitoring.shipped import Shipped
 from demur.payoffs import LabelRisk
@@ -61,6 +62,9 @@ def tabulate(decisions: Iterable[Logged], shipped: Shipped) -> Traffic:
         numbers.extend((expected if best > worst else best, worst, best, risk.threshold, is_usual))
         numbers.extend((_seconds(row.cells.get("time")), row.number))
     traffic = Traffic(*np.frombuffer(numbers).reshape(-1, len(fields(Traffic))).T)
+    times = traffic.time[np.isfinite(traffic.time)]
+    if np.sum(np.diff(times) < 0) > 2 * np.sum(np.diff(times) > 0):
+        raise InputError("The log has its newest rows first, and is read as running from old to new. Sort it by time.")
     return replace(traffic, answered=traffic.answered > 0, usual_risk=traffic.usual_risk > 0)
 
 

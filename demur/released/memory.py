@@ -9,7 +9,8 @@ from pydantic import Field
 
 from demur.programs.calibrator import Calibrator
 from demur.programs.decision import Guess
-from demur.programs.index import SHARPNESS, Index, Matches
+from demur.programs.index import Index, Matches
+from demur.programs.scores import FAMILIARITY
 from demur.programs.skills.answer import Answer
 from demur.programs.skills.recall import Recall
 from demur.programs.skills.shortlist import ShortlistAnswer
@@ -31,9 +32,9 @@ class LabelCalibrator:
 
     def __call__(self, matches: Matches) -> np.ndarray:
         rows, top = np.arange(len(matches.scores)), matches.scores.argmax(axis=1)
-        raw = np.array(list(map(self.combiner, matches.signals)))
+        raw = np.array([self.combiner(one | {"similarity": one[FAMILIARITY]}) for one in matches.signals])
         right = (raw + self.curve.apply(raw)) / 2
-        scores = self.power * SHARPNESS * matches.scores.astype(float)
+        scores = self.power * matches.sharpness * matches.scores.astype(float)
         scores[rows, top] = -np.inf
         shares = np.exp(scores - scores.max(axis=1, keepdims=True))
         probabilities: np.ndarray = shares * ((1 - right) / shares.sum(axis=1))[:, None]

@@ -30,7 +30,7 @@ BUNDLED = ("demur", "demur.models", "demur.programs", "demur.proofs", "demur.rel
 REQUIREMENTS = ("mlflow", "dspy", "filelock", "numpy", "platformdirs", "pydantic", "rich")
 EMBEDDED_REQUIREMENTS: tuple[str, ...] = ("huggingface-hub", "ml-dtypes", "safetensors", "xllamacpp", "gguf")
 EMBEDDED_REQUIREMENTS += ("jinja2", "llguidance", "onnx", "onnxruntime", "scipy", "tokenizers")
-MEMORY_REQUIREMENTS = ("onnxruntime", "tokenizers", "huggingface-hub", "openai")
+EMBEDDER_REQUIREMENTS = ("onnx", "onnxruntime", "tokenizers", "huggingface-hub", "openai")
 WRITTEN = {"MLmodel", "artifacts", "code", "model.py", "conda.yaml", "python_env.yaml", "requirements.txt"}
 WRITTEN |= {"input_example.json", "serving_input_example.json"}
 
@@ -124,7 +124,8 @@ def _save(
             target.parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(source, target)
     names = (*REQUIREMENTS, *installed, *EMBEDDED_REQUIREMENTS * any(card.weights for card in program.cards))
-    names = tuple(dict.fromkeys(names + (MEMORY_REQUIREMENTS if memory else ())))
+    if memory:
+        names += ("scipy", *EMBEDDER_REQUIREMENTS * bool(memory.index.mix.embedded_views))
     MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR.set(False)
     mlflow.pyfunc.save_model(
         scratch / "model",
@@ -132,7 +133,7 @@ def _save(
         artifacts={"program": str(scratch / "program.json")},
         code_paths=[str(scratch / "demur"), *carried],
         model_config=own or None,
-        pip_requirements=[f"{name}=={version(name)}" for name in names],
+        pip_requirements=[f"{name}=={version(name)}" for name in dict.fromkeys(names)],
         signature=_signature(program),
         input_example=_example(program),
         mlflow_model=description,

@@ -70,7 +70,10 @@ def unfitted(dataset: Dataset, programs: Programs, seed: int) -> tuple[list[Ques
     fitted = frozenset().union(*(program.fitted_on for program in programs.values()))
     unseen = [question for question in questions if dataset.task.digest(question) not in fitted]
     if not unseen:
-        raise InputError(f"A --program was fitted on every question of {dataset.name}. Compare on other data.")
+        raise InputError(
+            f"A --program was fitted on every question of {dataset.name}. Compare on other data, "
+            "such as rows that you give `compile` as --test-data."
+        )
     for name, program in programs.items():
         try:
             program.check(unseen[0].asked, list(unseen[0].choices))

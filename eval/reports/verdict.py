@@ -104,12 +104,12 @@ def weighted_note(rows: int, copies: int) -> str:
     )
 
 
-def frequent_note(frequent: Frequent, *, is_unlearnt: bool = False) -> str:
+def frequent_note(frequent: Frequent) -> str:
     many = frequent["questions"] > 1
     return (
         f"{frequent['questions']} frequent question{'s make' if many else ' makes'} up {frequent['share']:.0%} of the "
         "rows. Repeats count in the score as often as they occur, but add no evidence, which widens the intervals."
-    ) + " The memory does not learn what it is tested on; given --test-data, it learns these too." * is_unlearnt
+    )
 
 
 def under_caps(compiled: Score, versus_uncapped: Difference) -> str:

@@ -93,8 +93,9 @@ def interval(runs: Runs, risk: Risk) -> list[float]:
 
 
 def independent(results: Sequence[Result]) -> float:
-    """Copies of a question stand or fall together, and are no further evidence."""
-    return independent_rows((fold(r.question.question), _folded(r.question.choices)) for r in results)
+    """Copies of a question, and the rows of a thread, stand or fall together, and are no further evidence."""
+    rows = (result.question for result in results)
+    return independent_rows(row.group or (fold(row.question), _folded(row.choices)) for row in rows)
 
 
 @lru_cache(maxsize=16)  # fixed labels are the same for every question, and may be thousands

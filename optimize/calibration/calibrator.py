@@ -12,6 +12,7 @@ from scipy.special import ndtri
 from demur.optimize.calibration.choice import LESSER_NOISE, Merit, beats, choose
 from demur.optimize.calibration.curve import fit_curve
 from demur.optimize.calibration.folds import cross_fit
+from demur.optimize.calibration.novelty import fit_novelty
 from demur.optimize.calibration.regression import fit_choice, fit_logistic, log_losses
 from demur.optimize.calibration.table import Table
 from demur.programs.calibrator import logit
@@ -48,7 +49,7 @@ def fit_calibrator(table: Table, final_size: int = 0) -> StageCalibrator:
         # The combiner alone is too sure at the top, where labels are noisy; the curve alone too timid with few rows.
         curve = replace(curve, probabilities=tuple(np.mean([curve.confidences, curve.probabilities], axis=0).tolist()))
     runners_up = fit_runners_up(held_out, table.truth) if held_out.shares.any() else None
-    return StageCalibrator.around(curve, **weights._asdict(), runners_up=runners_up)
+    return StageCalibrator.around(curve, **weights._asdict(), runners_up=runners_up, novelty=fit_novelty(table))
 
 
 def _choose_weights(table: Table) -> tuple[_Weights, Scores]:

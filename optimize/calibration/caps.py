@@ -71,6 +71,7 @@ def fit_caps(
         expected_right = np.cumsum(curve.apply(ordered))
         rows = round(tested[~tested.frequent].independent) if tested else len(confidences)
         thresholds = _thresholds(planning, _shares(rows))
+        thresholds = np.maximum(thresholds, confidences.min(initial=1) / 2)  # nothing vouches for far lower ones
         counts = _tally(confidences, correct, thresholds)[0]
         chances = _chances(confidences, correct, thresholds, max_error, tested)
         if planning_correct is not None:

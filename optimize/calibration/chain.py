@@ -131,7 +131,7 @@ def _columns(results: Sequence[Result]) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _repeats(chain: Chain, results: Sequence[Result], frequent: Mapping[Question, float]) -> Repeats:
-    numbers = group_numbers([chain.task.digest(result.question) for result in results])
+    numbers = group_numbers([chain.task.group_of(result.question) for result in results])
     return Repeats(numbers, np.array([result.question in frequent for result in results], dtype=bool))
 
 

@@ -28,7 +28,7 @@ class Table(ByRow):
     costs: np.ndarray  # [row, stage], in the units of the payoffs
     right: np.ndarray  # [row, candidate]
     truth: np.ndarray  # the right option; NONE where that is not known
-    groups: np.ndarray  # a number, which the copies of a question share
+    groups: np.ndarray  # a number, which copies, near copies and the rows of a thread share
     frequent: np.ndarray  # see `Repeats`
     has_labels: bool = False  # whether each row has the same options
     has_answers: bool = True  # if not, nothing says whether two stages agree
@@ -53,7 +53,7 @@ class Table(ByRow):
             ]  # as a metric judged
             costs[: len(its), stage] = [result.cost for result in its]
         scored = np.arange(len(questions))[:, None] < [len(its) for its in results]
-        groups = group_numbers([task.digest(row) for row in questions])
+        groups = group_numbers([task.group_of(row) for row in questions])
         is_bare = all(guess is None or guess.prediction is None for its in readings for guess, _ in its)
         table = cls(scores, scored, costs, right, truth, groups, groups < 0, bool(task.labels), True, is_bare)
         return table, candidates

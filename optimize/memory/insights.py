@@ -1,4 +1,4 @@
-"""What a memory shows of the labels themselves, from the rows that it learnt from and never from the test."""
+"""What a memory shows of the labels themselves, from the rows that it learnt from, each held out."""
 
 import numpy as np
 
@@ -6,31 +6,34 @@ from demur.eval.scoring.intervals import paired_interval
 from demur.eval.scoring.runner import Result
 from demur.eval.scoring.score import point_range
 from demur.optimize.calibration.calibrator import fit_calibrator
-from demur.optimize.calibration.chain import variant
 from demur.optimize.calibration.folds import cross_fit
 from demur.optimize.calibration.table import Played, Table, play
-from demur.optimize.memory.learn import Learnt
-from demur.optimize.memory.ridge import fit_index
+from demur.optimize.memory.learn import Learnt, guesses_of
+from demur.optimize.memory.ridge import Fitted
 from demur.programs.decider import Decider
+from demur.programs.mix import WHOLE
 from demur.programs.scores import Reading
 from demur.programs.skills.confidence import confidence_with
-from demur.reports import CurvePoint, Difference, DoubtfulLabel
+from demur.programs.words import MOST_CHARACTERS
+from demur.reports import CurvePoint, Difference, DoubtfulLabel, Unread
 from demur.risk import Risk
 
 MOST_DOUBTFUL = 20
 DOUBTED_FROM = 0.8  # the probability of another label
 FEWEST_ROWS = 10  # for a point on the learning curve
+MOST_SAMPLED = 500  # rows, for the share that is not read
 
 
 def on_its_own_rows(learnt: Learnt, risk: Risk, size: int | None = None) -> Played:
     """What a memory of the first `size` rows does on all of them, each held out. By default, the memory itself."""
     data, memory = learnt.data, learnt.memory
-    guesses = [learnt.held_out[row.question.strip()] for row in learnt.rows]
+    guesses = [learnt.held_out[memory.task.digest(row)] for row in learnt.rows]
     if size is not None:  # first the rows that it has, and then those that it lacks
-        index, matches, cited = fit_index(data.only(range(size)))
-        lacking = data.vectors[data.labels + len(matches.scores) : data.labels + len(learnt.rows)]
-        guesses = variant(memory, index=cited).guesses(matches)
-        guesses += variant(memory, index=index).guesses(index.match(lacking)) if len(lacking) else []
+        places = data.rows[: len(learnt.rows)]
+        fitted = Fitted(data.only(data.rows[:size]), memory.index.mix, learnt.embed)
+        groups, lacking = fitted.data.groups, places[size:]
+        guesses = guesses_of(memory, fitted.held_out(places[:size], groups))
+        guesses += guesses_of(memory, fitted.apart(data.texts_at(lacking), data.groups[lacking], groups))
     results = [
         Result(
             row, "refused", guess_is_right=guess.answer == row.answer, reading=Reading(guess, confidence_with(guess))
@@ -60,7 +63,7 @@ def doubtful_labels(learnt: Learnt, played: Played) -> list[DoubtfulLabel]:
 
 def learning_curve(learnt: Learnt, whole: Played, risk: Risk) -> tuple[list[CurvePoint], Difference | None]:
     """With a quarter, a half and all of the rows; and what the last doubling gained. It goes by the three payoffs."""
-    rows = learnt.data.rows
+    rows = len(learnt.data.rows)
     sizes = [size for size in (rows // 4, rows // 2, rows) if size >= FEWEST_ROWS]
     runs = [whole if size == rows else on_its_own_rows(learnt, risk, size) for size in sizes]
     curve = [
@@ -72,3 +75,15 @@ def learning_curve(learnt: Learnt, whole: Played, risk: Risk) -> tuple[list[Curv
     half = runs[-2].earned
     interval = paired_interval(whole.earned.tolist(), half.tolist(), *point_range(risk.plain))
     return curve, {"mean": float(np.mean(whole.earned - half)), "interval": list(interval)}
+
+
+def unread(learnt: Learnt) -> Unread:
+    """The shares of the rows' characters that the embedder does not know or reach, and that nothing reads."""
+    memory = learnt.memory
+    texts = memory.index.mix.view([row.question for row in learnt.rows[:MOST_SAMPLED]], WHOLE)
+    unknown, cut_off = memory.embedder.unread(texts) if memory.embedder else (0.0, 0.0)
+    if any(part.way == (WHOLE, "words") for part in memory.index.mix.parts):
+        lost = 1 - sum(len(text[:MOST_CHARACTERS]) for text in texts) / max(sum(map(len, texts)), 1)
+    else:
+        lost = unknown + cut_off
+    return {"unknown_to_embedder": unknown, "past_embedder": cut_off, "altogether": lost}

@@ -2,16 +2,17 @@
 
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import dspy
 import numpy as np
 
 from demur.errors import InputError
-from demur.models.embedder import OWN, Embedder, EmbedderLike, connect_embedder
+from demur.models.embedder import FIRST, NO_EMBEDDER, OWN, Embedder, EmbedderLike, Recipe, connect_embedder
 from demur.programs.decision import Guess
 from demur.programs.handover import MEMORY
-from demur.programs.index import BLOCK, Index, Matches, centred
+from demur.programs.index import BLOCK, Index, Matches
 from demur.question import MAX_LABELS, Task
 
 
@@ -20,16 +21,17 @@ class Recall(dspy.Module):
 
     block = 2 * BLOCK  # questions that are worth reading ahead
 
-    def __init__(self, task: Task, index: Index, embedder_name: str) -> None:
+    def __init__(self, task: Task, index: Index, embedder_name: str, recipe: Recipe = FIRST) -> None:
         super().__init__()
-        self.task, self.index, self.embedder_name = task, index, embedder_name
+        self.task, self.index, self.embedder_name, self.recipe = task, index, embedder_name, recipe
         self.embedder: Embedder | None = None  # connected on first use
+        self.tested: frozenset[str] = frozenset()  # digests of the rows that it learnt, and that no choice saw
 
     def forward(self, question: str, choices: list[str]) -> Guess:
         return self.recall([question])[0]
 
     def recall(self, texts: Sequence[str]) -> list[Guess]:
-        return self.guesses(self.index.match((self.embedder or self.connect())(texts)))
+        return self.guesses(self.index.match(texts, self.embedder or self.connect()))
 
     def guess_each(self, texts: Sequence[str]) -> dict[str, Guess]:
         """Reading texts together is several times as fast as one by one."""
@@ -66,14 +68,18 @@ class Recall(dspy.Module):
 
     def connect(self, given: EmbedderLike = None) -> Embedder:
         """Vectors of another embedder mean nothing to this memory, so it is tried on a text whose vector is known."""
+        if self.embedder_name == NO_EMBEDDER:
+            return connect_embedder(NO_EMBEDDER)
         given = given or os.environ.get("DEMUR_EMBEDDER")
         if not given and self.embedder_name == OWN:
             raise InputError(
                 "This program's memory uses your own embedder. Hand it over: demur.load(path, embedder=…)."
             )
-        embedder, index = connect_embedder(given or self.embedder_name), self.index
-        probe = embedder(index.texts[:1])
-        if probe.shape[1] != len(index.centre) or centred(probe, index.centre)[0] @ index.vectors[0] < 0.98:
+        recipe = self.recipe if given in (None, self.embedder_name) else replace(self.recipe, revision=None)
+        embedder, index = connect_embedder(given or self.embedder_name, recipe), self.index
+        at = next((at for at in (*index.starts, *range(len(index.ids))) if index.vectors[at].any()), 0)
+        probe, known = index.mix.embed([index.texts[at]], embedder), index.vectors[at]
+        if probe.shape[1] != len(known) or index.mix.centred(probe, index.centre)[0] @ known < 0.98 * known @ known:
             raise InputError(
                 f"This program's memory was made with {self.embedder_name}, and {embedder.name} gives other vectors."
             )

@@ -7,7 +7,7 @@ from pydantic import Field, model_validator
 
 from demur.programs.calibrator import Calibrator, CurveCalibrator, LogisticCalibrator
 from demur.programs.handover import Handover, Stage
-from demur.programs.stage_calibrator import Combiner, RunnersUp, StageCalibrator
+from demur.programs.stage_calibrator import Combiner, Copies, Novelty, RunnersUp, StageCalibrator
 from demur.programs.storage.records import Probability, Record
 from demur.released.formats import FirstHandover
 from demur.risk import Risk
@@ -30,10 +30,12 @@ class _Curve(Record):
     bias: tuple[Annotated[float, Field(ge=-100, le=100)], ...] = ()
     combiner: Combiner | None = None
     runners_up: RunnersUp | None = None
+    novelty: Novelty | None = None
+    copies: Copies | None = None
 
     def build(self) -> Calibrator:
         curve = CurveCalibrator(self.confidences, self.probabilities, self.exact)
-        parts = {name: getattr(self, name) for name in ("bias", "combiner", "runners_up")}
+        parts = {name: getattr(self, name) for name in ("bias", "combiner", "runners_up", "novelty", "copies")}
         return StageCalibrator.around(curve, **parts) if parts.keys() & self.model_fields_set else curve
 
     @model_validator(mode="after")

@@ -1,11 +1,14 @@
 """A memory's part of program.json. Its arrays are little-endian floats in Base64."""
 
 import base64
+from dataclasses import asdict
 from typing import Any, Literal
 
 import numpy as np
 
+from demur.models.embedder import FIRST, Recipe
 from demur.programs.index import Index
+from demur.programs.mix import COLUMN, OPENING, WHOLE, Comparer, Mix
 from demur.programs.skills.answer import Answer
 from demur.programs.skills.recall import Recall
 from demur.programs.skills.shortlist import ShortlistAnswer
@@ -33,6 +36,9 @@ class SavedRecall(Record):
     centre: list[float]
     vectors: str
     weights: str
+    mix: Mix = Mix(is_literal=True)
+    recipe: Recipe = FIRST
+    tested: tuple[str, ...] = ()
 
     def index(self, task: Task) -> Index:
         """Raises `ValueError` unless the parts fit together."""
@@ -41,12 +47,19 @@ class SavedRecall(Record):
         is_in_order = steps <= {0, 1} and set(self.answers) == set(range(len(task.labels)))
         if not is_in_order or not len(self.ids) == len(answers) == rows:
             raise ValueError("a memory needs an id and a label for each row, and a row for each label")
+        views, parts = {WHOLE, OPENING, *(COLUMN + name for name in self.mix.columns)}, self.mix.parts
+        if not any(part.view == WHOLE and part.weight > 0 for part in parts) or {one.view for one in parts} - views:
+            raise ValueError("a memory's mix needs the whole text, and can read only its own columns")
         vectors = _decoded(self.vectors, "<f2").reshape(rows, len(self.centre))
         weights = _decoded(self.weights, "<f4").reshape(rows, len(task.labels))
-        return Index(self.ids, self.texts, answers, vectors, np.array(self.centre, dtype=np.float32), weights)
+        return Index(
+            self.ids, answers, np.array(self.centre, np.float32), weights, Comparer(self.mix, self.texts, vectors)
+        )
 
     def build(self, task: Task) -> Recall:
-        return Recall(task, self.index(task), self.embedder)
+        memory = Recall(task, self.index(task), self.embedder, self.recipe)
+        memory.tested = frozenset(self.tested)
+        return memory
 
 
 def describe_recall(memory: Recall) -> dict[str, Any]:
@@ -60,6 +73,9 @@ def describe_recall(memory: Recall) -> dict[str, Any]:
         "centre": index.centre.tolist(),
         "vectors": base64.b64encode(index.vectors.astype("<f2").tobytes()).decode(),
         "weights": base64.b64encode(index.weights.astype("<f4").tobytes()).decode(),
+        "mix": asdict(index.mix),
+        "recipe": asdict(memory.recipe),
+        "tested": sorted(memory.tested),
     }
 
 

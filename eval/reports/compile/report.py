@@ -6,7 +6,8 @@ from statistics import fmean
 
 from demur.eval.reports import plots, verdict
 from demur.eval.reports.cascade import cascade_table
-from demur.eval.reports.compile.routing import first_screen, memory_notes, routing_report, routing_tables
+from demur.eval.reports.compile.notes import memory_notes, testing_notes
+from demur.eval.reports.compile.routing import first_screen, routing_report, routing_tables
 from demur.eval.reports.compile.tables import main_table, page_tables
 from demur.eval.reports.files import REPORT_FORMAT, Section, as_json, page, rendered, write_together
 from demur.eval.reports.tables import reasoning_caption
@@ -50,13 +51,14 @@ def held_out_report(run: RunFields, results: Results, program: Program, risk: Ri
         notes.insert(0, verdict.against_previous(differences["previous"], len({r.question for r in compiled})))
     if run.get("weighted"):
         notes.append(verdict.weighted_note(len({result.question for result in compiled}), len(compiled)))
+    notes += testing_notes(run)
     if "memory" in run:
         on_test = (
             comparison([results.get("uncapped", compiled)], [results["memory"]], risk) if "memory" in results else None
         )
         notes += memory_notes(run["memory"], on_test)
     if "frequent" in run and run["frequent"]["questions"]:
-        notes.append(verdict.frequent_note(run["frequent"], is_unlearnt="memory" in run and not run["test_data"]))
+        notes.append(verdict.frequent_note(run["frequent"]))
     if caps := run.get("caps"):
         notes += [*caps["notes"], verdict.under_caps(methods["compiled"], differences["uncapped"])]
     if run.get("call_cost") or run.get("model_cost"):

@@ -5,12 +5,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from demur.eval.reports.compile.tables import label_table
-from demur.eval.reports.tables import Table, gap, number, percent
-from demur.eval.reports.verdict import direction
+from demur.eval.reports.tables import Table, number, percent
 from demur.eval.scoring.intervals import mean_interval
 from demur.eval.scoring.runner import Result
 from demur.eval.scoring.score import independent, over_refusing
-from demur.reports import CompileReport, Confusion, Difference, MemoryReport, RoutingReport
+from demur.reports import CompileReport, Confusion, RoutingReport
 from demur.risk import Risk
 
 PER = 1000
@@ -67,38 +66,6 @@ def _confusions(results: Sequence[Result]) -> list[Confusion]:
         for (label, guess), rows in pairs.items()
     ]
     return sorted(found, key=lambda row: (-row["n"], -row["answered"]))[:MOST_CONFUSIONS]
-
-
-def memory_notes(memory: MemoryReport, on_test: Difference | None) -> list[str]:
-    """`on_test` is the compiled program minus the memory alone, where they differ."""
-    notes = []
-    if on_test:
-        how = (
-            "advises the memory where that is unsure"
-            if memory["use"] == "advised"
-            else "did better than the memory, so the program has none"
-        )
-        noise = "" if direction(on_test) else ", which is within noise"
-        notes.append(f"The model {how}. On the test it adds {gap(on_test)} to the memory alone{noise}.")
-    elif adds := memory["model_adds"]:
-        notes.append(
-            "The model adds nothing that validation can show to be worth its calls, so the memory answers alone. "
-            f"At best it added {gap(adds)}, on {adds['n']} questions."
-        )
-    if doubling := memory["last_doubling"]:
-        half, whole = memory["learning_curve"][-2:]
-        outlook = {
-            1: "More labels would probably pay",
-            0: "The data cannot tell whether more labels would pay",
-            -1: "More labels like these would not pay",
-        }
-        notes.append(
-            f"{outlook[direction(doubling)]}: from {half['rows']:,} rows to {whole['rows']:,}, the memory's accuracy "
-            f"went from {percent(half['accuracy'])} to {percent(whole['accuracy'])}, and its score by {gap(doubling)}."
-        )
-    if memory["use"] != "unused":
-        notes.append("program.json now holds the text of your labelled rows. --no-demos keeps them out.")
-    return notes
 
 
 def routing_tables(report: CompileReport) -> list[Table]:

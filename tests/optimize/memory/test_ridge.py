@@ -2,43 +2,42 @@ import numpy as np
 import pytest
 
 from demur import Question, Risk, Task
+from demur.data.split import Split
 from demur.models.embedder import connect_embedder
 from demur.optimize.memory import ridge
 from demur.optimize.memory.insights import doubtful_labels, on_its_own_rows
 from demur.optimize.memory.learn import learn
-from demur.programs.index import kernel
 
 from routing import LABELS, compiled, tickets, words
 
 TASK = Task(labels=dict.fromkeys(LABELS, ""))
 
 
-def questions(rows):
-    return [Question(row["text"], LABELS, row["label"], row["id"]) for row in rows]
+def learnt(rows):
+    known = [Question(row["text"], LABELS, row["label"], row["id"], group=row.get("group", "")) for row in rows]
+    return learn(Split([], [], [], known=known), TASK, connect_embedder(words))
 
 
-def learnt(rows, copies=()):
-    return learn(questions(rows), TASK, connect_embedder(words), copies)
+def test_holding_a_group_out_in_closed_form_is_the_same_as_fitting_without_it():
+    rng = np.random.default_rng(0)
+    points, answers, groups = rng.normal(size=(40, 9)), rng.integers(4, size=40), rng.integers(25, size=40)
+    kernel = (points @ points.T / 9).astype(np.float32)
+    held_out = ridge.Solution(kernel.copy(), answers, 0.2).held_out(np.arange(40), groups)
+    for row in range(40):
+        others = groups != groups[row]
+        weights = np.linalg.solve(kernel[others][:, others] + 0.2 * np.eye(others.sum()), np.eye(4)[answers[others]])
+        assert held_out[row] == pytest.approx(kernel[row, others] @ weights, abs=1e-3)
 
 
-def test_holding_a_row_out_in_closed_form_is_the_same_as_fitting_without_it():
-    data = learnt(tickets(40)).data
-    index, readings, _ = ridge.fit_index(data)
-    for row in (0, 17):
-        others = np.array(index.ids) != f"T{row}"
-        vectors, [own] = index.vectors[others], index.vectors[~others]
-        system = kernel(vectors @ vectors.T) + ridge.RIDGE * np.eye(len(vectors))
-        scores = kernel(vectors @ own) @ np.linalg.solve(system, np.eye(4)[index.answers[others]])
-        assert readings.scores[row] == pytest.approx(scores, abs=5e-3)
-
-
-def test_a_row_finds_neither_itself_nor_does_its_copy():
-    rows = tickets(60)
-    copy = Question(rows[0]["text"].upper(), LABELS, rows[0]["label"])
-    made = learnt(rows, [copy])
-    for text in (rows[0]["text"], copy.question):
-        assert "T0" not in [row["id"] for row in made.held_out[text].nearest]
-    assert made.memory(copy.question, []).nearest[0]["id"] == "T0", "in use, it does know that row"
+@pytest.mark.parametrize("most_rows", [12_000, 30])
+def test_a_row_finds_neither_itself_nor_its_group_whether_or_not_rows_are_merged(monkeypatch, most_rows):
+    monkeypatch.setattr(ridge, "MOST_ROWS", most_rows)
+    rows = [row | {"group": f"g{n % 12}"} for n, row in enumerate(tickets(60))]
+    made = learnt(rows)
+    for n, row in enumerate(rows):
+        nearest = made.held_out[TASK.digest(Question(row["text"].upper()))].nearest
+        assert nearest and n % 12 not in [int(one["id"][1:]) % 12 for one in nearest]
+    assert made.memory(rows[0]["text"], []).nearest[0]["id"] == "T0" or most_rows < 60, "in use, it does know that row"
 
 
 def test_labels_that_are_pure_noise_earn_no_confidence():

@@ -57,19 +57,20 @@ def alone(tmp_path_factory):
     return compiled(out=out), out
 
 
-def test_a_memory_alone_makes_no_call_and_learns_from_every_row_that_is_not_tested(alone):
+def test_a_memory_alone_makes_no_call_and_learns_from_every_row(alone):
     report = alone[0].report
-    assert (report["calls"], report["split"]["memory"], report["split"]["test"]) == (0, 180, 120)
+    assert (report["calls"], report["split"]["memory"], report["split"]["test"]) == (0, 300, 120)
     fields, routing = report["methods"]["compiled"], report["routing"]
     assert fields["S"] > 0.55 and report["verdict"].startswith("Settled: the program earns more than refusing")
     assert (routing["saving"], routing["errors"]) == pytest.approx((1000 * fields["S"], 1000 * fields["wrong"] / 120))
     assert routing["saving_interval"] == pytest.approx([1000 * end for end in fields["interval"]])
-    assert [point["rows"] for point in report["memory"]["learning_curve"]] == [45, 90, 180]
+    assert [point["rows"] for point in report["memory"]["learning_curve"]] == [75, 150, 300]
     assert "holds the text of your labelled rows" in " ".join(report["notes"])
 
 
-def test_the_saved_memory_decides_as_it_was_measured_whatever_the_batch(alone):
-    program, measured = demur.load(alone[1], embedder=words), pandas.read_csv(alone[1] / "predictions.csv")
+def test_the_saved_memory_decides_as_it_was_measured_whatever_the_batch():
+    compiled(test_data=tickets(120, 1000))
+    program, measured = demur.load("compiled", embedder=words), pandas.read_csv("compiled/predictions.csv")
     texts = [tickets(1, int(name[1:]))[0]["text"] for name in measured.id]
     together = program.batch(texts)
     for decisions in (together, [program(text) for text in texts]):
@@ -155,13 +156,13 @@ def test_without_a_memory_the_file_holds_no_vectors(options):
     assert "memory" not in report and "vectors" not in saved and ("item" not in saved or "demos" not in options)
 
 
-def test_if_the_default_embedder_cannot_be_fetched_it_warns_and_compiles_without(monkeypatch, capsys):
+def test_if_the_default_embedder_cannot_be_fetched_it_warns_and_reads_words_alone(monkeypatch, capsys):
     monkeypatch.setattr(embedder_module, "DEFAULT_EMBEDDER", "nobody/nothing")
-    monkeypatch.setattr(huggingface_hub, "hf_hub_download", lambda *_: 1 / 0)
-    assert "memory" not in compiled(tickets(40), model=knowing(1), embedder=None).report
-    assert "Compiling without a memory" in capsys.readouterr().err
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", lambda *_, **__: 1 / 0)
+    assert compiled(tickets(40), embedder=None).program("about fraud fraud-1").best_guess == "fraud"
+    assert "The memory will read words alone" in capsys.readouterr().err
     with pytest.raises(demur.ModelError, match="into a folder"):
-        compiled(embedder=None)
+        compiled(embedder="nobody/nothing")
 
 
 def test_payoffs_by_label_and_refuse_labels_are_saved_and_outlast_a_requests_own_risk():
@@ -197,14 +198,19 @@ def test_the_caps_hold_for_a_memory_on_new_tickets(options):
     assert cap - 0.07 < given.count(None) / 1000 < cap + 0.02 and ("legal" in given) == (not options)
 
 
-def test_a_refit_learns_the_old_rows_and_the_new_and_tests_on_neither(alone):
+def test_a_refit_learns_the_old_rows_and_the_new_and_is_tested_on_the_new(alone):
     refit = demur.compile(tickets(400), from_program=alone[1], embedder=words, seed=1)
     ids, tested = refit.program.chain.answer.index.ids, set(pandas.read_csv("compiled/predictions.csv").id)
     assert (
         set(alone[0].program.chain.answer.index.ids) < set(ids)
-        and tested.isdisjoint(ids)
+        and tested.isdisjoint(alone[0].program.chain.answer.index.ids)
         and len(set(ids)) == len(ids) - 3
     )
+
+
+def test_a_refit_on_the_same_rows_is_scored_without_the_old_program(alone):
+    report = demur.compile(tickets(300), from_program=alone[1], embedder=words, max_error=0.2).report
+    assert "previous" not in report["methods"] and report["split"]["test"] == 120 and report["caps"]["certified"]
 
 
 def test_the_ticket_example_on_the_real_embedder_from_compile_to_an_export(cli, tmp_path):
@@ -231,7 +237,7 @@ def test_the_ticket_example_on_the_real_embedder_from_compile_to_an_export(cli, 
     [served] = mlflow.pyfunc.load_model("served").predict({"question": decisions[0]["text"]})
     assert served["probabilities"] == pytest.approx(decisions[0]["probabilities"], abs=1e-4)
     host = (
-        "import sys, demur; demur.load('compiled')('Where is it?'); print({'mlflow', 'pandas', 'sklearn', 'scipy'} "
+        "import sys, demur; demur.load('compiled')('Where is it?'); print({'mlflow', 'pandas', 'sklearn'} "
         "& set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", host], text=True).strip() == "set()"
@@ -273,9 +279,9 @@ def test_a_cap_on_calls_does_not_cut_the_rows_that_certify_a_memory():
 
 def test_compare_scores_a_program_by_its_own_table_and_a_used_memory_can_be_pickled():
     table = [{"label": "fraud", "action": action, "payoff": payoff} for action, payoff in (("*", -60), ("refuse", -5))]
-    result = compiled(tickets(100), payoffs=table, embedder=None)
+    result = compiled(tickets(100), test_data=tickets(40, 500), payoffs=table, embedder=None)
     [row, _] = demur.compare(
-        [tickets(100)], risks="1,-8", programs=["compiled"], models=[knowing(0)], methods=["no-risk"], wordings=1
+        [tickets(40, 500)], risks="1,-8", programs=["compiled"], models=[knowing(0)], methods=["no-risk"], wordings=1
     ).rows
     assert row["S"] == pytest.approx(result.report["methods"]["compiled"]["S"])
     memory = result.program.chain.answer
