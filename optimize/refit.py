@@ -64,7 +64,7 @@ def among_equals(
     return in_traffic_order([[row] * count for row, count in zip(rows, counts.tolist(), strict=True)])
 
 
-def unseen_by(rows: Split, previous: Program, dataset: Dataset) -> Split:
+def unseen_by(rows: Split, previous: Program, dataset: Dataset | None = None) -> Split:
     """Never test on what the old program was fitted on, certify on what chose it, or calibrate on its examples."""
     task = previous.chain.task
     demos = (demo for step in previous.chain.predictors() for demo in step.demos)
@@ -87,7 +87,8 @@ def unseen_by(rows: Split, previous: Program, dataset: Dataset) -> Split:
     known = rows.known
     if memory:  # it is learnt anew, from its own rows and the new ones, whose labels and splits win
         index, labels = memory.index, tuple(task.labels)
-        relabelled = set(map(task.digest, (*dataset.questions, *(dataset.held_out or ()))))
+        given = (*dataset.questions, *(dataset.held_out or ())) if dataset else (*known, *rows.disputed, *rows.test)
+        relabelled = set(map(task.digest, (*given, *certify)))
         places = sorted(
             set(range(len(index.texts))) - set(index.starts.tolist()),
             key=lambda at: task.digest(Question(index.texts[at])),

@@ -33,11 +33,9 @@ class Stage:
     outlook: tuple[tuple[float, ...], ...] = ((0.0,),)
 
     @cached_property
-    def outcomes(self) -> np.ndarray:
-        """The log-odds of the best guess after asking, for each point of the grid."""
-        changes = np.column_stack([np.interp(GRID, self.knots, column) for column in np.transpose(self.outlook)])
-        outcomes: np.ndarray = GRID[:, None] + changes
-        return outcomes
+    def changes(self) -> np.ndarray:
+        """The outlook at each point of the grid."""
+        return np.column_stack([np.interp(GRID, self.knots, column) for column in np.transpose(self.outlook)])
 
 
 @dataclass(frozen=True)
@@ -109,13 +107,18 @@ class Handover:
             pays[rows] = np.interp(odds[rows], GRID, self._gain(stage, *its_payoffs)) > 1e-9
         return pays
 
+    def _outcomes(self, stage: Stage) -> np.ndarray:
+        """The log-odds after asking. A stage does not do worse because the one before it had no grounds at all."""
+        outcomes: np.ndarray = np.maximum(GRID, stage.knots[0])[:, None] + stage.changes
+        return outcomes
+
     def _gain(self, stage: int, correct: float, wrong: float, otherwise: float) -> np.ndarray:
         """By backward induction, at each point of the grid."""
         stopping = np.maximum(wrong + (correct - wrong) * sigmoid(GRID), otherwise)
         asking = value = stopping
         for later in reversed(self.stages[stage:]):
             cost = later.cost or self.least_gain * (correct - wrong)
-            asking = np.interp(later.outcomes, GRID, value).mean(axis=1) - cost
+            asking = np.interp(self._outcomes(later), GRID, value).mean(axis=1) - cost
             value = np.maximum(asking, stopping)
         gain: np.ndarray = asking - (stopping if stage else otherwise)
         return gain

@@ -14,7 +14,7 @@ def words(texts):
     vectors = np.zeros((len(texts), 64))
     for vector, text in zip(vectors, texts, strict=True):
         for word in text.lower().replace(":", "").split():
-            vector += np.random.default_rng(zlib.crc32(word.encode())).normal(size=64) * (0.2 if word.isdigit() else 1)
+            vector += np.random.default_rng(zlib.crc32(word.encode())).normal(size=64) * (0.04 if word.isdigit() else 1)
     return vectors
 
 

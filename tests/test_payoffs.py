@@ -68,8 +68,8 @@ def test_scores_go_by_the_table_and_intervals_allow_for_its_worst_cell():
     [
         ("fraud,pasword,-5", "line 2: There is no label 'pasword'. The nearest is 'password'"),
         ("fraud,refus,-5", "The nearest is 'refuse'"),
-        ("fraud,*,lots", "plain number"),
-        ("fraud,*,nan", "plain number"),
+        ("fraud,*,lots", "must be a number"),
+        ("fraud,*,nan", "must be a number"),
         ('fraud,*,"-1,000"', "thousands or decimals"),
         ("fraud,*,-1.200", "thousands or decimals"),
         ("fraud,*,-5\nFraud,*,-6", "line 3: An earlier row"),

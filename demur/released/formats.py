@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from demur.programs.calibrator import CLIP
-from demur.programs.handover import Handover, guessed_rivals, widest
+from demur.programs.handover import GRID, Handover, Stage, guessed_rivals, widest
 from demur.programs.scores import Beliefs, widened
 
 AS_IT_IS = {"kind": "curve", "confidences": [CLIP, 1 - CLIP], "probabilities": [CLIP, 1 - CLIP]}
@@ -48,6 +48,10 @@ class FirstHandover(Handover):
     """A free call was made for any gain at all, and the rivals came from one stage or else were the other guesses."""
 
     least_gain = 0.0
+
+    def _outcomes(self, stage: Stage) -> np.ndarray:
+        outcomes: np.ndarray = GRID[:, None] + stage.changes
+        return outcomes
 
     def _with_rivals(self, pooled: Beliefs, own: Sequence[Beliefs], chances: np.ndarray) -> Beliefs:
         rivals, is_complete = guessed_rivals(pooled, own, chances), pooled.is_complete.copy()

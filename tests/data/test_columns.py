@@ -217,5 +217,5 @@ def test_a_failed_formula_is_no_label_in_silence(failed):
 
 def test_a_list_of_labels_pasted_from_a_chat_or_lacking_its_column():
     assert read_labels(saved("```csv\nlabel\nx\ny\n```\n"), Layout()) == {"x": "", "y": ""}
-    with pytest.raises(InputError, match=r"no column called 'label' among: team, description\.$"):
-        read_labels(saved("team,description\nx,y\n"), Layout())
+    with pytest.raises(InputError, match=r"no column called 'label' among: desk, description\.$"):
+        read_labels(saved("desk,description\nx,y\n"), Layout())

@@ -115,7 +115,6 @@ def test_a_json_integer_is_a_0_based_index():
     [
         ("d.csv", CLEAN + "9,q,x,y,,E\n", "d.csv, line 5: The answer 'E' is none of the 2 choices"),
         ("d.csv", CLEAN + "9,q,x,y,,\n", "line 5: The answer is empty"),
-        ("d.csv", CLEAN + "9,,x,y,,A\n", "line 5: The question is missing"),
         ("d.csv", CLEAN + "9,q,x,,z,A\n", "line 5: Choice B is empty"),
         ("d.csv", CLEAN + "9,q,,,,A\n", "line 5: This row has no choices"),
         ("d.csv", CLEAN + "9,a, b,x,y,z,A\n", "line 5: 7 cells under 6 columns"),

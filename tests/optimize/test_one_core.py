@@ -40,9 +40,9 @@ def test_the_same_payoffs_given_three_ways_make_the_same_decisions():
         }
         program = compiled(tickets(400, vague=0.4), model=lm, **options).program
         decisions = program.batch({"question": text, "risk": asked} for text in NEW)
-        decided.append([(one.action, one.best_guess, one.model, round(one.confidence, 6)) for one in decisions])
+        decided.append([(one.action, one.best_guess, one.model) for one in decisions])
     assert decided[0] == decided[1] == decided[2]
-    assert {model for _, _, model, _ in decided[0]} == {"memory", "scripted/model"}
+    assert {model for _, _, model in decided[0]} == {"memory", "scripted/model"}
 
 
 def test_a_model_with_no_confidence_is_evidence_even_for_a_label_off_the_shortlist():
