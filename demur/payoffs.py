@@ -49,6 +49,12 @@ class LabelRisk(Risk):
         [best] = self._best(means)
         return self.labels[best], float(means[0, best]), float(means[0, -1])
 
+    @cached_property
+    def mildest(self) -> Stakes:
+        right = self.matrix.diagonal()
+        wrong = (self.matrix[:, :-1].sum(axis=1) - right) / max(len(right) - 1, 1)
+        return Stakes(None, None, right.max(), wrong.max(), self.matrix[:, -1].min())
+
     def weigh(self, beliefs: "Beliefs") -> Stakes:
         chances, rows, guess = self._chances(beliefs), np.arange(len(beliefs)), np.maximum(beliefs.guess, 0)
         means = chances @ self.matrix

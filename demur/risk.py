@@ -86,6 +86,11 @@ class Risk:
         pays = (beliefs.probability > self.threshold) | (self.threshold <= 0)
         return Stakes(beliefs.guess, pays, self.correct, self.wrong, self.refuse)
 
+    @property
+    def mildest(self) -> Stakes:
+        """Before anything is known of a question: the stakes that most favour answering it."""
+        return Stakes(None, None, self.correct, self.wrong, self.refuse)
+
     def expected_by_row(self, beliefs: "Beliefs", answer: Any) -> tuple[Any, Any]:
         """What giving each row's `answer` earns on average, and what refusing does."""
         return self.wrong + (self.correct - self.wrong) * beliefs.chance_of(answer), self.refuse

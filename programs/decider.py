@@ -47,7 +47,7 @@ class Decider:
         for number, stage in enumerate(handover.stages):
             # A free first guess is always worth having, and caps need one.
             if number >= known and (number or (stage.cost and not handover.fixed)):
-                stakes = (handover.fixed or (risk if number else risk.plain)).weigh(outcome.beliefs)
+                stakes = (handover.fixed or risk).weigh(outcome.beliefs) if number else risk.mildest
                 going &= outcome.last_failed | handover.is_worth_asking(number, outcome.beliefs, stakes)
             if not going.any():
                 break

@@ -57,7 +57,7 @@ def verdict(
     )
     sentences = [
         f"Settled: the program {_listed(settled)}." * bool(settled),
-        f"Of {n:,} questions that it had never seen, it answered {answered:,} ({compiled['wrong']} wrongly) and "
+        f"Of {n:,} held-out questions, it answered {answered:,} ({compiled['wrong']} wrongly) and "
         "refused "
         f"{compiled['refused']:,}{failed}. That is {mean}; the true figure is very likely from {span((low, high))}.",
         f"Still open: the data cannot tell {', or '.join(unsettled)}." * bool(unsettled),
