@@ -1,7 +1,7 @@
 """Do a report's interval and its error cap hold on new tickets, where rows repeat or drift?
 
-Usage: new_tickets.py BANKING77_TRAIN [RUNS]. Each run draws a queue from the file's messages, compiles a memory with
-and without an error cap, and meets messages that the queue did not hold.
+Usage: new_tickets.py BANKING77_TRAIN [RUNS [SETTING…]]. The settings are replies, orders and drift. Each run draws a
+queue from the file's messages, compiles a memory with and without an error cap, and meets new messages.
 Targets: the interval covers in 90% of runs, and the cap breaks in at most 5%.
 """
 
@@ -92,8 +92,9 @@ def run(rows: pandas.DataFrame, new: pandas.DataFrame, seed: int) -> dict[str, f
 if __name__ == "__main__":
     table, runs = pandas.read_csv(sys.argv[1]).drop_duplicates("text"), int(sys.argv[2]) if sys.argv[2:] else 20
     table = table[table.category.isin(table.category.value_counts().index[:LABELS])].sample(frac=1, random_state=0)
-    settings = {"Quoted replies": repeated(REPLIES), "Order numbers": repeated(ORDERS), "Drift": drifting}
-    for name, draw in settings.items():
+    settings = {"replies": repeated(REPLIES), "orders": repeated(ORDERS), "drift": drifting}
+    for name in sys.argv[3:] or settings:
+        draw = settings[name]
         messages = table if draw is drifting else table[: 3 * MESSAGES]
         figures = [run(*draw(messages, np.random.default_rng(seed)), seed) for seed in range(runs)]
         print(name, pandas.DataFrame(figures).mean().round(3).to_dict(), flush=True)

@@ -15,6 +15,7 @@ from demur.eval.scoring.score import before_costs, independent, points
 from demur.eval.scoring.transcript import Transcribed
 from demur.optimize.calibration.chain import capped, variant
 from demur.optimize.module_traces import as_it_came
+from demur.optimize.periods import in_periods
 from demur.optimize.plan import Plan
 from demur.optimize.selection import Names, Selection
 from demur.programs.baselines import hand_written
@@ -22,6 +23,7 @@ from demur.programs.handover import MEMORY
 from demur.programs.reference import Reference, Spread
 from demur.programs.skills.expected_value import ExactExpectedValue
 from demur.programs.skills.module import module_of
+from demur.question import Question
 from demur.reports import CapsReport, CascadeReport, Prompt
 
 BLOCK = 32  # questions that the rivals take in turn, so that a run cut short is still paired
@@ -82,6 +84,8 @@ def score_on_test(
         raise ModelError(f"The best program failed on {len(causes)} of {len(ours)} test questions: {causes[-1]}")
     if not found.calls_a_model:
         ours += runner.run(transcribed, rows[len(ours) :], plan.risk)
+    if plan.options.time_column and plan.dataset.held_out is None:
+        results = in_periods(results, _on_traffic(plan, found, found.traffic), plan.risk)
     return results, transcribed.prompts
 
 
@@ -126,22 +130,29 @@ def score_rivals(plan: Plan, found: Selection, compiled: Sequence[Result]) -> Ca
     return cascade_report(measured, found.names, single, costs, len(weighing.candidates), risk, evidence, where)
 
 
+def _on_traffic(plan: Plan, found: Selection, rows: Sequence[Question]) -> list[Result]:
+    """By arithmetic and held-out guesses, which takes few new calls or none. Nothing, if the calls have run out."""
+    chain = variant(found.winner, expected_value=ExactExpectedValue())
+    found.runner.tracer.stage = "compiled"
+    try:
+        return found.runner.run(chain.given(found.made), rows, plan.risk)
+    except OutOfCalls:
+        return []
+
+
 def reference_of(plan: Plan, found: Selection) -> Reference | None:
     """What the program makes of questions like those that it was fitted on. The test split has no part in it."""
-    chain, rows = variant(found.winner, expected_value=ExactExpectedValue()), found.traffic
+    rows = found.traffic
     frequent, missing = plan.split.frequent, plan.split.frequent.keys() - set(rows)
     traffic = len(rows) / (1 - sum(frequent[row] for row in missing))
     rows = [*rows, *(row for row in frequent if row in missing for _ in range(round(traffic * frequent[row])))]
-    found.runner.tracer.stage = "compiled"
-    try:
-        results = found.runner.run(chain.given(found.made), rows, plan.risk)
-    except OutOfCalls:
+    if not (results := _on_traffic(plan, found, rows)):
         return None
     rated = [result for result in results if not result.error]
     guesses, worth = Counter(result.best_guess for result in rated), independent(results) / len(results)
     return Reference(
         Spread.of(np.array([result.confidence for result in rated], dtype=float), worth),
         Spread.of(np.array([result.similarity for result in rated], dtype=float), worth),
-        {label: guesses[label] / max(len(rated), 1) for label in chain.task.labels},
+        {label: guesses[label] / max(len(rated), 1) for label in found.winner.task.labels},
         1 - len(rated) / len(results),
     )

@@ -14,7 +14,8 @@ def testing_notes(run: RunFields) -> list[str]:
     if how == "newest":
         then = " The memory has since learnt those too." + " So the error cap is approximate." * ("max_error" in run)
         notes.append(
-            f"These figures are from the newest rows, by a program fitted on those before them.{then * learns}"
+            f"These figures are from the newest rows, by a program fitted on those before them. The intervals "
+            f"allow for how much one stretch of time has differed from another.{then * learns}"
         )
     elif learns and how != "given":
         notes.append(

@@ -145,6 +145,7 @@ def test_a_time_column_tests_on_the_newest_rows_and_then_learns_them():
     result = compiled(rows, time_column="created_at")
     assert set(pandas.read_csv("compiled/predictions.csv").id) == {f"T{n}" for n in range(240, 320)}
     assert result.report["methods"]["compiled"]["accuracy"] < 0.2
+    assert result.report["methods"]["compiled"]["interval"][1] > -2, "the next stretch may be like the earlier ones"
     assert len(result.program.chain.answer.index.ids) == 4 + 320 == 4 + len(result.program.fitted_on)
 
 
