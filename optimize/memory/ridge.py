@@ -110,9 +110,9 @@ class Fitted:
         for left_out in (wanted[turn::fits] for turn in range(fits)):
             others = Fitted(self.data.only(rows[~np.isin(groups[rows], left_out)]), self.mix, self.embed).index
             places = np.flatnonzero(np.isin(their_groups, left_out))
-            yield places, others.match([texts[at] for at in places], self.embed), others
+            yield places, others.match([texts[at] for at in places.tolist()], self.embed), others
         if len(places := np.flatnonzero(~is_known)):
-            yield places, self.index.match([texts[at] for at in places], self.embed), self.index
+            yield places, self.index.match([texts[at] for at in places.tolist()], self.embed), self.index
 
 
 def _merged(data: Examples, mix: Mix, vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
