@@ -10,12 +10,18 @@ import demur
 LABELS = ("billing", "delivery", "fraud", "legal")
 
 
-def words(texts):
+def words(texts, digits=0.04):
     vectors = np.zeros((len(texts), 64))
     for vector, text in zip(vectors, texts, strict=True):
         for word in text.lower().replace(":", "").split():
-            vector += np.random.default_rng(zlib.crc32(word.encode())).normal(size=64) * (0.04 if word.isdigit() else 1)
+            weight = digits if word.isdigit() else 1
+            vector += np.random.default_rng(zlib.crc32(word.encode())).normal(size=64) * weight
     return vectors
+
+
+def stored_words(texts):
+    """The embedder that the stored memories were made with."""
+    return words(texts, digits=0.2)
 
 
 def tickets(count, start=0, labels=LABELS, vague=0.3):

@@ -193,7 +193,7 @@ def test_missing_token_probabilities_are_mentioned_once(cli, serve, data, reject
 
     ran = cli(*LIGHT, "--data", data, *serve(script).flags, "--json")
     assert ran.err.count("no token probabilities") == 1
-    assert (ran.json["methods"]["compiled"]["failed"], ran.json["methods"]["compiled"]["calls_per_decision"]) == (0, 2)
+    assert (ran.json["methods"]["compiled"]["failed"], ran.json["methods"]["compiled"]["calls_per_decision"]) == (0, 1)
 
 
 @pytest.mark.slow

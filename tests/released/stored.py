@@ -17,7 +17,7 @@ import demur
 
 import modules
 from endpoint import Endpoint
-from routing import LABELS, words
+from routing import LABELS, stored_words
 from scripted import Reply, scripted
 
 STORED = Path(__file__).parent.parent / "fixtures/release-1439e2a"
@@ -147,7 +147,7 @@ def opened(name, path=None, **options):
         return
     lms = models_of(name)
     lm = lms if len(lms) > 1 else lms.get("x/model")
-    program = demur.load(path, lm, embedder=words, signals=[by_number] * (name == "signals"), **options)
+    program = demur.load(path, lm, embedder=stored_words, signals=[by_number] * (name == "signals"), **options)
     yield program, lambda: sorted(_digest(model, call) for model in lms for call in _taken(lms[model].engine.calls))
 
 

@@ -10,7 +10,7 @@ import pytest
 
 import demur
 
-from routing import words
+from routing import stored_words
 from scripted import item, items, scripted, write_items
 from stored import (
     FIXED_ADDRESS,
@@ -105,7 +105,7 @@ def test_a_stored_program_goes_on_with_its_log():
 
 @pytest.mark.slow
 def test_a_label_file_refits_its_program():
-    refit = demur.compile(STORED / "memory/labelled.csv", from_program=STORED / "memory", embedder=words)
+    refit = demur.compile(STORED / "memory/labelled.csv", from_program=STORED / "memory", embedder=stored_words)
     assert refit.report["new_labels"] == ["classes"] and refit.report["weighted"]
     assert refit.program("item 1 about classes classes-1").best_guess == "classes"
     assert refit.program("item 2 about legal legal-1").best_guess == "legal"
