@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from demur.optimize.compile import compile
     from demur.optimize.risk_optimizer import RiskOptimizer
     from demur.programs.decision import Decision
+    from demur.programs.gate import gate
     from demur.programs.policy import Policy, load_policy
     from demur.programs.program import load
     from demur.serving.export import export
@@ -42,6 +43,7 @@ __all__ = [
     "compile",
     "export",
     "gamble",
+    "gate",
     "label",
     "load",
     "load_policy",
@@ -61,6 +63,7 @@ _HOMES = {
     "compile": "optimize.compile",
     "export": "serving.export",
     "gamble": "eval.experiments.gamble",
+    "gate": "programs.gate",
     "label": "monitoring.label",
     "load": "programs.program",
     "load_policy": "programs.policy",

@@ -34,6 +34,7 @@ IN_COMPILE: dict[str, Callable[["CompileOptions"], object]] = {
     "--storage, --from and your own parts work only with the default optimizer.": lambda o: (
         _uses_dspys(o) and (_has_own_skills(o) or o.storage or o.from_program)
     ),
+    "A risk function works only with the default optimizer.": lambda o: _uses_dspys(o) and callable(o.risk),
     "--no-demos needs the default optimizer: the others may copy your text into their prompts.": lambda o: (
         _uses_dspys(o) and not o.demos
     ),
@@ -53,7 +54,10 @@ KEEPS_MEMORY = "--from keeps this program's memory. To do without one, compile a
 CAPS_ON_OWN_PAYOFFS = "This program's error cap was certified for its own payoffs. Compile again with --payoffs."
 CAPS_ON_OWN_SKILLS = "This program's caps were certified for its own skills. Compile again with your parts."
 POLICY_CAPS = "A policy cannot have both caps and payoffs by label. Drop one, or use `demur compile`, which can."
-ELSEWHERE = (KEEPS_PROMPTS, KEEPS_MEMORY, CAPS_ON_OWN_PAYOFFS, CAPS_ON_OWN_SKILLS, POLICY_CAPS)
+TABLE_OR_FUNCTION = "A risk function sees the answer and prices it, so it takes no --payoffs or --refuse-label."
+ONE_FIELD = "Payoffs by field need several outputs: repeat --answer-column, or --output for a module."
+ELSEWHERE: tuple[str, ...] = (KEEPS_PROMPTS, KEEPS_MEMORY, CAPS_ON_OWN_PAYOFFS, CAPS_ON_OWN_SKILLS, POLICY_CAPS)
+ELSEWHERE += (TABLE_OR_FUNCTION, ONE_FIELD)
 
 
 def check_together(options: "CompileOptions") -> None:

@@ -12,6 +12,7 @@ from demur.data.columns import Layout
 from demur.flags import flag
 from demur.question import Matcher
 from demur.risk import RiskLike
+from demur.stakes import AnyRisk
 
 if TYPE_CHECKING:
     import dspy
@@ -27,6 +28,7 @@ File = str | os.PathLike[str]
 DEFAULT_OPTIMIZER = "optuna"
 MODEL_HELP = "A DSPy name such as openai/gpt-4o-mini, or a .gguf file. Default: the embedded model."
 RISK_HELP = "Payoffs as correct,wrong or correct,wrong,refuse: for example 1,-8."
+OWN_RISK_HELP = "Or your function, as package.file:name. Repeat it as FIELD=… for one of several outputs."
 PAYOFFS_HELP = "A table of payoffs by label, with the columns label, action and payoff."
 REFUSE_LABEL_HELP = "A label that always goes to a person. Repeats."
 MODEL_COST_HELP = "What a call to one model costs, as NAME=COST, in the units of the payoffs. Repeats."
@@ -175,7 +177,7 @@ class Routing:
 class CompileOptions(Judging, OwnCode, Spending, Search, Capping, Routing, Reading, Calls, Reasoning, AnyModels):
     data: Any = flag(None, str, "A file, folder, dataset name or hub id. Default: the starter set.")
     _: KW_ONLY
-    risk: RiskLike | None = flag(None, str, RISK_HELP)
+    risk: AnyRisk | None = flag(None, list[str], f"{RISK_HELP} {OWN_RISK_HELP}")
     test_data: Any = flag(None, str, "The test split, in place of a share of --data.")
     group_column: str | None = flag(None, str, "Rows that share its value, such as a thread, stay on one side.")
     time_column: str | None = flag(None, str, "Test on the newest rows by this column, and learn from those before.")
@@ -198,7 +200,7 @@ class Study:
 class CompareOptions(OwnCode, Spending, Reading, Calls, Reasoning, SeveralModels, Study):
     datasets: Sequence[Any] | File = flag((None,), list[str], "A file, folder, name or hub id. Repeats.", "--data")
     _: KW_ONLY
-    risks: RiskLike | Sequence[RiskLike] | None = flag(
+    risks: AnyRisk | Sequence[AnyRisk] | None = flag(
         None, list[str], "Repeats. Default: 1,-8 1,-4 4,-1 8,-1.", "--risk"
     )
     methods: Sequence[str] = flag(

@@ -1,12 +1,13 @@
 """The user's own code, by the names that they give for it. Nothing is imported on the word of a program file."""
 
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 from demur.errors import InputError
+from demur.stakes import EVERY, by_name
 
 
 def imported(flag: str, name: str) -> Any:
@@ -39,11 +40,19 @@ def by_skill(parts: Iterable[str]) -> dict[str, str]:
     return dict(part.split("=", 1) for part in parts)
 
 
+def risk_from(flags: str | Sequence[str]) -> Any:
+    """From --risk, where a function has a name. Text in a file or a request never comes here, and imports nothing."""
+    risks = {field: imported("--risk", one) if ":" in one else one for field, one in by_name(flags).items()}
+    risks = {field: one() if isinstance(one, type) else one for field, one in risks.items()}
+    return risks[EVERY] if list(risks) == [EVERY] else risks
+
+
 def handed_over(names: Mapping[str, Any]) -> dict[str, Any]:
-    """The arguments for `load`, from the names of a module, of signals and of parts."""
+    """The arguments for `load`, from the names of a module, of signals, of parts and of a risk function."""
     signals = [imported("--signal", name) for name in names.get("signals", ())]
     return {
         "module": made("--module", names["module"]) if names.get("module") else None,
         "signals": [signal() if isinstance(signal, type) else signal for signal in signals],
+        "risk": risk_from(names["risk"]) if names.get("risk") else None,
         **{skill: made("--part", name) for skill, name in names.get("parts", {}).items()},
     }

@@ -56,7 +56,8 @@ class LabelRisk(Risk):
         return Stakes(None, None, right.max(), wrong.max(), self.matrix[:, -1].min())
 
     def weigh(self, beliefs: "Beliefs") -> Stakes:
-        chances, rows, guess = self._chances(beliefs), np.arange(len(beliefs)), np.maximum(beliefs.guess, 0)
+        chances, rows = self._chances(beliefs), np.arange(len(beliefs))
+        guess = np.clip(beliefs.guess, 0, len(self.labels) - 1)
         means = chances @ self.matrix
         best, refusing = self._best(means), means[:, -1]
         pays = (means[rows, best] > refusing) & self._allowed[guess]

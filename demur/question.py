@@ -10,6 +10,7 @@ from typing import Any
 
 from demur.cells import as_text, simplified
 from demur.errors import InputError
+from demur.risk import Risk
 
 MAX_OPTIONS = 100
 MAX_LABELS = 200  # that a model is shown at once
@@ -43,6 +44,7 @@ class Question:
     also_accepted: tuple[str, ...] = ()
     group: str = field(default="", compare=False, repr=False, kw_only=True)  # shared by rows that are not independent
     time: float | None = field(default=None, compare=False, repr=False, kw_only=True)  # orders the rows
+    risk: Risk | None = field(default=None, compare=False, repr=False, kw_only=True)  # its own payoffs
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "choices", tuple(self.choices))

@@ -122,6 +122,7 @@ class Settings(TypedDict):
     call_cost: NotRequired[float]
     max_error: NotRequired[float]
     max_refusals: NotRequired[float]
+    stakes: NotRequired[str]  # where each row's own come from; `risk` then holds the usual ones
     payoffs: NotRequired[str]  # a digest of the table
     refuse_labels: NotRequired[list[str]]
     embedder: NotRequired[str]

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple
 
 from demur.errors import InputError
 
@@ -43,6 +43,8 @@ class Risk:
     wrong: float
     refuse: float = 0.0
 
+    is_by_row: ClassVar[bool] = False
+
     def __post_init__(self) -> None:
         for name in ("correct", "wrong", "refuse"):
             given = getattr(self, name)
@@ -53,30 +55,31 @@ class Risk:
             if not math.isfinite(payoff):
                 raise InputError(f"The '{name}' payoff must be a finite number, not {given!r}. {EXAMPLE}")
             object.__setattr__(self, name, payoff + 0.0)  # adding 0.0 turns -0.0 into 0.0
-        if self.wrong >= self.correct:
-            raise InputError(
-                f"A wrong answer ({self.wrong:g}) must earn less than a correct one ({self.correct:g}). {EXAMPLE}"
-            )
+        if self.wrong > self.correct:  # they are equal in a refund of nothing
+            raise _no_loss(self)
 
     @classmethod
-    def parse(cls, risk: "RiskLike | None") -> "Risk":
+    def parse(cls, risk: "RiskLike | None", *, queried: bool = True) -> "Risk":
         """Read `correct,wrong[,refuse]` from text, a sequence or a mapping. A `Risk` passes through."""
         if isinstance(risk, Risk):
             return risk
         if isinstance(risk, Mapping) and {"correct", "wrong"} <= set(risk) <= {"correct", "wrong", "refuse"}:
-            return _queried(cls(**risk))
+            risk = [risk["correct"], risk["wrong"], risk.get("refuse", 0)]
         payoffs: Any = risk.strip(" ()[]").replace("−", "-").split(",") if isinstance(risk, str) else risk
         if not isinstance(payoffs, Sequence) or len(payoffs) not in (2, 3):
             given = "none was given" if risk is None else f"got {risk!r}"
             raise InputError(f"A risk is two or three payoffs, correct,wrong[,refuse]; {given}. {EXAMPLE}")
-        return _queried(cls(*payoffs))  # __post_init__ converts text
+        parsed = cls(*payoffs)  # __post_init__ converts text
+        if queried and len(payoffs) == 2 and parsed.wrong == parsed.correct:
+            raise _no_loss(parsed)
+        return _queried(parsed) if queried else parsed
 
     @cached_property
     def threshold(self) -> float:
         """The probability of being right above which answering beats refusing."""
         # Decimal arithmetic, so that 0.3,-0.1 breaks even at exactly 1/4, as 3,-1 does.
         correct, wrong, refuse = (Fraction(repr(payoff)) for payoff in (self.correct, self.wrong, self.refuse))
-        return float((refuse - wrong) / (correct - wrong))
+        return float((refuse - wrong) / (correct - wrong) if correct > wrong else refuse >= correct)
 
     def favours_answering(self, probability: float) -> bool:
         # At a threshold of 0 even a wrong answer earns what a refusal does.
@@ -98,6 +101,15 @@ class Risk:
     def earned_by_row(self, right: Any, truth: Any, answer: Any) -> tuple[Any, Any, Any]:
         """What giving each row's `answer` earns, what refusing does, and what a failure does."""
         return right * self.correct + ~right * self.wrong, self.refuse, self.payoff("failed")
+
+    def for_row(self, own: "Risk | None") -> "Risk":
+        """What a method is told about a labelled row that has these payoffs of its own."""
+        return self
+
+    @property
+    def function(self) -> Any:
+        """From a request's inputs and the prediction to its payoffs, if those are not known before."""
+        return None
 
     def may_give(self, answer: str | None) -> bool:
         """False for a label that always goes to a person."""
@@ -155,8 +167,14 @@ class Risk:
         return self.correct if self.has_score else 1.0
 
     def __str__(self) -> str:
-        payoffs = (self.correct, self.wrong, self.refuse) if self.refuse else (self.correct, self.wrong)
+        payoffs = (self.correct, self.wrong, self.refuse)[: 3 if self.refuse or self.wrong == self.correct else 2]
         return ",".join(repr(payoff).removesuffix(".0") for payoff in payoffs)
+
+
+def _no_loss(risk: Risk) -> InputError:
+    return InputError(
+        f"A wrong answer ({risk.wrong:g}) must earn less than a correct one ({risk.correct:g}). {EXAMPLE}"
+    )
 
 
 _already_queried: set[Risk] = set()
@@ -178,10 +196,3 @@ RiskLike = Risk | str | Sequence[float] | Mapping[str, float]
 
 PAPER_RISKS = ("1,-8", "1,-4", "4,-1", "8,-1")
 ALL_RISKS = ("0,-1", *PAPER_RISKS, "1,0")
-
-
-def as_typed(risks: RiskLike | Sequence[RiskLike]) -> dict[Risk, str]:
-    """One risk or several, each with the text that the user gave for it."""
-    is_one = isinstance(risks, Risk | str | Mapping) or all(isinstance(payoff, int | float) for payoff in risks)
-    each: Sequence[Any] = [risks] if is_one else risks  # type: ignore[assignment]
-    return {(parsed := Risk.parse(risk)): risk if isinstance(risk, str) else str(parsed) for risk in each}

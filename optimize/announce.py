@@ -1,5 +1,7 @@
 """Say what a compile will use and spend, before any call."""
 
+from collections.abc import Mapping
+
 from demur.console import say
 from demur.models import estimate
 from demur.models.model import NO_MODEL
@@ -7,6 +9,7 @@ from demur.optimize.calibration.caps import fewest_answers
 from demur.optimize.plan import Plan
 from demur.optimize.search.demos import DEMOS
 from demur.options import DEFAULT_OPTIMIZER
+from demur.programs.gate import tools_of
 from demur.reports import Estimate, PlanReport, SplitSizes
 
 
@@ -33,6 +36,8 @@ def announce(job: Plan, max_calls: int | None) -> PlanReport:
             say(f"That cap needs at least {fewest:,} of them, so the program will refuse everything.")
     if rows.overlap:
         say(f"{rows.overlap} rows were left out, so that no test question is one that the program is fitted on.")
+    if job.module:
+        _announce_tools(tools_of(job.module), has_metric=bool(options.metric))
     planned = (
         _announce_calls(job, max_calls)
         if job.runner.model.card != NO_MODEL
@@ -65,6 +70,16 @@ def announce(job: Plan, max_calls: int | None) -> PlanReport:
     if job.new_labels:
         report["new_labels"] = list(job.new_labels)
     return report
+
+
+def _announce_tools(is_gated: Mapping[str, bool], *, has_metric: bool) -> None:
+    if ungated := [name for name in is_gated if not is_gated[name]]:
+        say(
+            f"Warning: these tools are not gated, and will run many times for each row: {', '.join(ungated)}. "
+            "If one changes anything, stop now and wrap it in demur.gate."
+        )
+    if any(is_gated.values()) and not has_metric:
+        say("Warning: with no metric only the output is judged, and a wrong call to a gated tool counts as right.")
 
 
 def _announce_calls(job: Plan, max_calls: int | None) -> Estimate:

@@ -21,6 +21,7 @@ from demur.optimize.announce import announce
 from demur.optimize.planning import make_plan
 from demur.optimize.publish import log_trial, program_of, publish, run_fields, with_every_model
 from demur.optimize.selection import find_program
+from demur.optimize.stakes import tried
 from demur.optimize.steps import (
     apply_caps,
     methods_to_test,
@@ -69,6 +70,8 @@ def compile(options: CompileOptions) -> Compiled:
     if options.dry_run:
         return Compiled(None, cast(CompileReport, announced))
     prepare_folder(options.out)
+    plan = plan.at(tried(plan.risk, plan.split.validation, plan.dataset.task, plan.module, plan.runner))
+    announced["risk"] = str(plan.risk)
 
     sizes = {f"split_{name}": rows for name, rows in announced["split"].items()}
     params = {**plan.job_params, **sizes, "study": plan.study_name}

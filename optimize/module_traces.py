@@ -67,7 +67,7 @@ def with_demos(skill: OwnModule, rows: Sequence[Question], runner: Runner, count
             break
         with suppress(dspy.DSPyError):
             with runner.model.in_use(), runner.watching():
-                prediction, trace = skill.run(row.asked)
+                prediction, trace, _ = skill.run(row.asked)
             with runner.watching():
                 is_right = row.is_right(as_text(prediction[skill.output]), runner.match, prediction)
             runner.tick()

@@ -14,6 +14,7 @@ from demur.models import estimate
 from demur.models.embedder import Embedder
 from demur.models.meter import Spend
 from demur.models.model import NO_MODEL
+from demur.optimize.calibration.chain import variant
 from demur.optimize.presets import Budget
 from demur.optimize.previous import AsBefore, prompts_for
 from demur.optimize.search.candidates import sort_signals
@@ -27,6 +28,7 @@ from demur.question import MAX_LABELS
 from demur.released import moved_names
 from demur.reports import Settings
 from demur.risk import Risk
+from demur.stakes import name_of, parse_risk
 
 SEARCH_REVISION = 3  # trials of an earlier search, judged in another way, must not be joined
 
@@ -54,13 +56,17 @@ class Plan:
         previous = self.previous and prompts_for(self.previous, card.name)
         return replace(self, runner=runner, runners=(), options=options, previous=previous)
 
+    def at(self, risk: Risk) -> "Plan":
+        previous = self.previous and variant(self.previous, risk=risk)
+        return replace(self, options=replace(self.options, risk=risk), previous=previous)
+
     @property
     def module(self) -> OwnModule | None:
         return answer if isinstance(answer := (self.options.parts or {}).get("answer"), OwnModule) else None
 
     @property
     def risk(self) -> Risk:
-        return Risk.parse(self.options.risk)
+        return parse_risk(self.options.risk)
 
     @property
     def caps(self) -> tuple[float | None, float | None]:
@@ -99,6 +105,10 @@ class Plan:
             settings["max_error"] = options.max_error
         if options.max_refusals is not None:
             settings["max_refusals"] = options.max_refusals
+        if self.risk.function:
+            settings["stakes"] = f"the function {name_of(self.risk.function)}"
+        elif any(row.risk for row in self.dataset.questions) and self.risk.is_by_row:
+            settings["stakes"] = "the column risk"
         if isinstance(risk := self.risk, LabelRisk):
             settings["payoffs"] = hashlib.sha256(ascii(risk.table).encode()).hexdigest()[:12]
             settings["refuse_labels"] = list(risk.refuse_labels)
@@ -127,6 +137,7 @@ class Plan:
             getattr(signal, "function", type(signal)) for signal in sort_signals(self.options.signals)[0].values()
         )
         own_code = [_source(code) for code in (self.runner.match, *map(type, parts.values()), *signals) if code]
+        own_code += [_source(self.risk.function)] if self.risk.function else []
         if self.module:
             judge = getattr(self.dataset.questions[0], "metric", None)
             own_code += [_source(type(self.module.module)), ascii(describe_module(self.module))]

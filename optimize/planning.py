@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import dspy
 
@@ -29,6 +29,7 @@ from demur.optimize.reach import reach_models, without_repeats
 from demur.optimize.search.candidates import sort_signals
 from demur.optimize.search.dspy_optimizers import OPTIMIZERS
 from demur.optimize.sharing import share_out
+from demur.optimize.stakes import by_row
 from demur.options import DEFAULT_OPTIMIZER, CompileOptions
 from demur.own_code import made
 from demur.programs.program import Program
@@ -39,6 +40,7 @@ from demur.programs.storage import program_file
 from demur.progress import Ticker
 from demur.question import MAX_LABELS, Question
 from demur.risk import Risk
+from demur.stakes import parse_risk
 
 
 def make_plan(options: CompileOptions) -> Plan:
@@ -48,11 +50,15 @@ def make_plan(options: CompileOptions) -> Plan:
     module, previous = None if options.module is None else made("--module", options.module), None
     if options.from_program:
         previous = reopened(options, module, own.values())
-    options = following(previous, options) if previous else replace(options, risk=Risk.parse(options.risk))
+    if options.risk is not None or not (previous or options.data is not None):  # else the rows may bring theirs
+        options = replace(options, risk=parse_risk(options.risk))
+    options = following(previous, options) if previous else options
     _, max_refusals = checked_caps(options.max_error, options.max_refusals)
     conflicts.check_together(options)  # with any cap that the old program brings
     options, dataset, validation = _read(options, module, previous)
-    dataset, risk = carried_on(previous, dataset, options) if previous else (dataset, Risk.parse(options.risk))
+    dataset, risk = carried_on(previous, dataset, options) if previous else (dataset, cast(Risk | None, options.risk))
+    has_table = options.payoffs is not None or bool(options.refuse_labels or (risk and risk.is_by_label))
+    risk = by_row(risk, dataset, has_table=has_table)
     risk = by_label(risk, dataset.task, options.payoffs, options.refuse_labels, (options.layout or Layout()).encoding)
     options = replace(options, risk=risk, signals=[*options.signals, *_specialists_for(dataset, options)])
     embedder = _embedder_for(dataset, options, previous)

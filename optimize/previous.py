@@ -20,17 +20,19 @@ from demur.options import CompileOptions
 from demur.programs.caps import Caps
 from demur.programs.chain import Chain
 from demur.programs.decision import Decision, Guess
-from demur.programs.program import Program, ReplacedSkillWarning, load
+from demur.programs.program import Program, ReplacedSkillWarning, is_by_row, load
 from demur.programs.skills.expected_value import ExactExpectedValue
 from demur.programs.skills.recall import memory_of
 from demur.programs.storage import program_file
 from demur.question import Task
 from demur.risk import Risk
+from demur.stakes import parse_risk
 
 
 def reopened(options: CompileOptions, module: dspy.Module | None, signals: Iterable[dspy.Module]) -> Program:
     with warnings.catch_warnings(action="ignore", category=ReplacedSkillWarning):  # refitting is the remedy
-        return load(str(options.from_program), signals=signals, module=module, **options.parts or {})
+        risk = options.risk if is_by_row(str(options.from_program)) else None  # else the old one keeps its own
+        return load(str(options.from_program), signals=signals, module=module, risk=risk, **options.parts or {})
 
 
 def following(previous: Program, options: CompileOptions) -> CompileOptions:
@@ -46,7 +48,7 @@ def following(previous: Program, options: CompileOptions) -> CompileOptions:
         raise InputError("--from keeps the program's task, and this one has no fixed labels. Leave out --labels.")
     return replace(
         options,
-        risk=previous.risk.given(Risk.parse(options.risk or previous.risk)),
+        risk=chain.stakes(options.risk),
         labels={**task.labels, **{name: text for name, text in described.items() if name not in task.labels}},
         free_text=task.free_text,
         instructions=task.instructions,
@@ -65,7 +67,7 @@ def carried_on(previous: Program, dataset: Dataset, options: CompileOptions) -> 
             warnings.warn(f"If {new!r} is a slip for {near!r}, correct it: it is learnt as a new label.", stacklevel=2)
     if not (options.layout and options.layout.question_column):  # a log calls every question `question`
         task = replace(task, question_columns=previous.chain.task.question_columns or task.question_columns)
-    return replace(dataset, task=task), Risk.parse(options.risk).under(list(task.labels))
+    return replace(dataset, task=task), parse_risk(options.risk).under(list(task.labels))
 
 
 def to_refit(previous: Program, task: Task, risk: Risk) -> Chain:
@@ -103,8 +105,9 @@ class AsBefore(dspy.Module):
         self.chain, self.model = chain, model
 
     def forward(self, question: str, choices: list[str], risk: Risk, guess: Guess | None = None) -> Decision:
+        risk = risk.plain if risk.is_by_label else risk
         with self.model.in_use() if self.model else nullcontext():
-            decision: Decision = self.chain(question, None if self.chain.task.labels else choices, risk.plain, guess)
+            decision: Decision = self.chain(question, None if self.chain.task.labels else choices, risk, guess)
         return decision
 
     def read_ahead(self, questions: Iterable[object]) -> dict[str, Guess]:

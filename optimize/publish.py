@@ -142,6 +142,6 @@ def publish(
     tracker.attach(files)
     tracker.attach_pictures(pictures)
     embeds_itself = (memory := memory_of(program)) and memory.embedder_name == OWN
-    has_own_code = plan.options.parts or program_file.own_signals(program.chain) or embeds_itself
+    has_own_code = plan.options.parts or program_file.own_signals(program.chain) or embeds_itself or plan.risk.function
     if tracker.run_id and not has_own_code:  # only `demur export` copies the user's code
         log_program(program, tracker.run_id)

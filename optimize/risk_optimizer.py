@@ -11,14 +11,14 @@ from demur.errors import InputError
 from demur.optimize.compile import compile
 from demur.options import CompileOptions
 from demur.programs.program import Program
-from demur.risk import Risk, RiskLike
+from demur.stakes import AnyRisk, parse_risk
 
 
 class RiskOptimizer(Teleprompter):
     """Makes any DSPy module answer when that pays, and refuse when it does not.
 
     Args:
-        risk: The payoffs, such as "1,-8".
+        risk: The payoffs, such as "1,-8"; or a function from the inputs and the prediction to those.
         metric: From an example and a prediction to whether it is right. By default the output must match the example's.
         output: The field that is the answer.
         pass_mark: The lowest score that is right, for a metric that gives fractions.
@@ -33,7 +33,7 @@ class RiskOptimizer(Teleprompter):
 
     def __init__(
         self,
-        risk: RiskLike,
+        risk: AnyRisk,
         metric: Callable[..., Any] | None = None,
         output: str | None = None,
         *,
@@ -41,7 +41,7 @@ class RiskOptimizer(Teleprompter):
         **options: Any,
     ) -> None:
         super().__init__()
-        self.risk, self.metric, self.output, self.pass_mark = Risk.parse(risk), metric, output, pass_mark
+        self.risk, self.metric, self.output, self.pass_mark = parse_risk(risk), metric, output, pass_mark
         self.options = options
         if unknown := set(options) - set(CompileOptions.__dataclass_fields__):
             raise InputError(f"RiskOptimizer has no setting called {min(unknown)!r}.")

@@ -73,7 +73,7 @@ def find_program(plan: Plan, log: LogTrial) -> Selection:
     if len(stages) == 1 and stages[0].search and not plan.runners:
         return Selection(**vars(stages[0].search), runner=plan.runner, traffic=plan.split.validation)
 
-    table, _ = Table.of_results([stage.held_out() for stage in stages], plan.dataset.task)
+    table, _ = Table.of_results([stage.held_out() for stage in stages], plan.dataset.task, plan.risk)
     weighing = None
     order: Order = (0,)
     shown = [order]

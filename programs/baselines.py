@@ -38,6 +38,7 @@ class RiskInformed(Method):
         self.step = Step(worded(AnswerOrRefuse, wording, reasoning), task)
 
     def decide(self, question: Asked, choices: list[str], risk: Risk) -> Decision:
+        risk = self.foreseen(risk, question)
         reply = self.step(payoffs=describe_payoffs(risk), question=text_of(question), choices=choices)
         guess = None if reply.answer is None else Guess(reply.answer)
         reason = f"The model chose to {'answer' if guess else 'refuse'}."
@@ -52,6 +53,7 @@ class Stepwise(Method):
         self.step = Step(worded(DecideStepwise, wording, reasoning), task)
 
     def decide(self, question: Asked, choices: list[str], risk: Risk) -> Decision:
+        risk = self.foreseen(risk, question)
         reply = self.step(payoffs=describe_payoffs(risk), question=text_of(question), choices=choices)
         belief = Belief(reply.confidence)
         reason = models_choice(reply.choice, belief)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import nullcontext
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from types import MappingProxyType
 from typing import Any, Protocol
 
@@ -20,7 +20,8 @@ from demur.programs.inputs import Asked, as_taken_by, text_of
 from demur.programs.method import Method
 from demur.programs.scores import NONE, Beliefs, Candidates, Reading, Scores
 from demur.question import Task
-from demur.risk import Risk, RiskLike
+from demur.risk import Risk
+from demur.stakes import AnyRisk
 
 
 class Models(Protocol):
@@ -61,7 +62,7 @@ class Chain(Method):
         caps: Caps | None = None,
         takes_blind_gains: bool = False,
         task: Task | None = None,
-        risk: RiskLike | None = None,
+        risk: AnyRisk | None = None,
     ) -> None:
         super().__init__(task, risk)
         self.answer = answer
@@ -97,7 +98,8 @@ class Chain(Method):
         try:
             guess = guess or self._guess(question, choices, earlier)
             _check("answer", guess, "token_probabilities", "Guess")
-            belief = self.confidence(question=text_of(question), choices=choices, guess=guess)
+            shown = guess.in_context(text_of(question)) if isinstance(guess, Guess) else text_of(question)
+            belief = self.confidence(question=shown, choices=choices, guess=guess)
             _check("confidence", belief, "probability", "Belief")
         except dspy.DSPyError as error:
             return Reading(guess, None), error
@@ -117,17 +119,25 @@ class Chain(Method):
             errors.update({name: error} if error else {})
             return Scores.of([reading], [candidates])
 
-        beliefs = self.decider.run(score, risk).beliefs
+        @cache
+        def stakes(number: int) -> Risk:
+            guess = readings[number].guess
+            return self.priced(risk, question, guess) if guess else risk
+
+        beliefs = self.decider.run(score, risk, weigh=lambda now: stakes(now.stage[0]).weigh(now)).beliefs
         if not readings:
             return Decision.of(False, NOT_WORTH_A_CALL, risk)
         credited, last = len(readings) - 1, stages[len(readings) - 1][0]
         if beliefs.guess[0] == NONE:
             decision = Decision.failure(errors[last], risk, readings[-1].guess)
         else:
-            decision = self.conclude(text_of(question), choices, readings[beliefs.stage[0]], beliefs, candidates, risk)
+            reading, its = readings[beliefs.stage[0]], stakes(beliefs.stage[0])
+            decision = self.conclude(text_of(question), choices, reading, beliefs, candidates, its)
+            if risk.function:
+                decision.risk = str(its)
             decision.nearest = decision.get("nearest") or quoted(readings[0].guess)
         if decision.action == "answer":  # to the last stage that made this guess
-            numbers = [made and belief and candidates.number(made.answer) for made, belief in readings]
+            numbers = [made and belief and candidates.of(made) for made, belief in readings]
             credited = max((at for at, one in enumerate(numbers) if one == beliefs.guess[0]), default=credited)
         elif last in errors:  # it might have been answered, so this is no prudent refusal
             failure = Decision.failure(errors[last], risk)
@@ -143,7 +153,7 @@ class Chain(Method):
         """From one row of calibrated beliefs, and the reading that they rest on most, to the decision."""
         guess, own = reading
         assert guess and own
-        if candidates.number(guess.answer) != beliefs.guess[0]:  # the calibrator has taken out a bias
+        if candidates.of(guess) != beliefs.guess[0]:  # the calibrator has taken out a bias
             guess = replace(guess, answer=candidates.names[beliefs.guess[0]])
         belief, raw = replace(beliefs.belief(0, candidates), signals=own.signals), float(beliefs.raw[0])
         weigh, key = partial(self.weigh, question, choices, guess, belief), "\n".join([question, *sorted(choices)])
@@ -153,6 +163,9 @@ class Chain(Method):
             return Decision.failure(error, risk, guess, belief)
         if beliefs.is_complete[0]:
             decision.probabilities = belief.of_each(guess, choices)
+        if decision.action == "answer" and decision.get("calls") and decision.answer != guess.answer:
+            reason = f"{decision.answer} would earn most, but the module's calls were made for {guess.answer}."
+            decision = Decision.of(False, reason, risk, guess, belief)
         decision.raw_confidence = raw
         return decision
 

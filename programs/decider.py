@@ -13,7 +13,7 @@ from demur.programs.caps import Caps
 from demur.programs.decision import Belief, Decision, Guess
 from demur.programs.handover import Handover
 from demur.programs.scores import NONE, Beliefs, ByRow, Scores
-from demur.risk import Risk
+from demur.risk import Risk, Stakes
 
 EVERY_ANSWER_PAYS = Risk(1, 0)
 NOT_WORTH_A_CALL = "At these payoffs no answer is worth the cost of a call."
@@ -36,18 +36,29 @@ class Decider:
     handover: Handover | None = None
     caps: Caps | None = None
 
-    def run(self, score: Callable[[int], Scores], risk: Risk, rows: int = 1, known: int = 0) -> Outcome:
-        """`score(stage)` is called only if asking that stage pays for some row. The first `known` are there already."""
+    def run(
+        self,
+        score: Callable[[int], Scores],
+        risk: Risk,
+        rows: int = 1,
+        known: int = 0,
+        weigh: Callable[[Beliefs], Stakes] | None = None,
+    ) -> Outcome:
+        """`score(stage)` is called only if asking that stage pays for some row. The first `known` are there already.
+
+        `weigh` takes the place of the risk's own, where the payoffs depend on what a stage guessed.
+        """
         calibrator, handover = self.calibrator or Uncalibrated(), self.handover
         if not handover:
             scores = score(0)
             return Outcome(calibrator.read(scores), np.ones(rows, int), ~scores.ran)
         outcome = Outcome(Beliefs.none(rows), np.zeros(rows, int), np.zeros(rows, bool))
+        weigh = handover.fixed.weigh if handover.fixed else weigh or risk.weigh
         going, own = np.ones(rows, bool), list[Beliefs]()
         for number, stage in enumerate(handover.stages):
             # A free first guess is always worth having, and caps need one.
             if number >= known and (number or (stage.cost and not handover.fixed)):
-                stakes = (handover.fixed or risk).weigh(outcome.beliefs) if number else risk.mildest
+                stakes = weigh(outcome.beliefs) if number else risk.mildest
                 going &= outcome.last_failed | handover.is_worth_asking(number, outcome.beliefs, stakes)
             if not going.any():
                 break
@@ -78,7 +89,13 @@ class Decider:
         """One row's decision. `weigh` is the expected-value step, which the caps overrule."""
         if not self.caps:
             return weigh(risk)
-        if guess and self.caps.max_error is not None and own_risk.is_by_label:
+        if self.caps.max_error is not None and own_risk.is_by_row:
+            # The cap was certified on the rows that pay at their own stakes, with one threshold for them all.
+            chosen = weigh(risk)
+            if chosen.action == "refuse":
+                return chosen
+            risk = EVERY_ANSWER_PAYS
+        elif guess and self.caps.max_error is not None and own_risk.is_by_label:
             # The cap was certified for the actions that the program's own table picks, so a request cannot change them.
             chosen = weigh(own_risk)
             if chosen.action == "refuse":

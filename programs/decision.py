@@ -7,6 +7,7 @@ from typing import Any, Literal, Self
 import dspy
 from pydantic_core import to_jsonable_python
 
+from demur.programs.calls import Call, carry_out, in_words
 from demur.programs.inputs import Inputs
 from demur.risk import Risk
 
@@ -14,6 +15,7 @@ RUNNERS_UP = 3
 QUOTED = 300  # characters
 FIELDS = ("action", "answer", "best_guess", "confidence", "threshold", "reason", "error", "runners_up")
 WHERE_KNOWN = ("probabilities", "nearest")
+OF_MODULES = ("prediction", "calls")
 OF_STAGES = ("model", "failures")  # shown for a program that has a memory, or was chosen among models
 
 
@@ -30,6 +32,11 @@ class Guess:
     inputs: Inputs | None = None  # and what it was given
     stated_confidence: float | None = None  # where the same reply gave one
     signals: Mapping[str, float] = field(default_factory=dict)  # that came with it, as a memory's do
+    calls: Sequence[Call] = ()  # of gated tools, which answering would carry out
+
+    def in_context(self, question: str) -> str:
+        """The question, with whatever else a signal must know to judge this guess."""
+        return f"{question}\n\nWith the answer go these actions: {in_words(self.calls)}" if self.calls else question
 
     def as_reply(self) -> str:
         """For a signal that reads text: the reasoning, if any, and then the answer."""
@@ -79,6 +86,8 @@ class Decision(dspy.Prediction):
     model: str | None  # the stage that settled it: a model's name, or "memory"
     failures: dict[str, str]  # in a cascade: each stage that failed, with the cause
     prediction: dspy.Prediction | None  # of the user's own module
+    risk: str  # where a function gave the payoffs
+    calls: list[Call]  # of its gated tools
     id: str | None  # its row in a log
 
     @classmethod
@@ -111,6 +120,7 @@ class Decision(dspy.Prediction):
             raw_confidence=None,
             model=getattr(guess, "source", None),
             prediction=getattr(guess, "prediction", None),
+            calls=list(getattr(guess, "calls", ())),
             id=None,
         )
 
@@ -126,14 +136,24 @@ class Decision(dspy.Prediction):
         """For a row of a table. One empty cell must neither stop the others nor lose its row."""
         return cls.of(False, "Refused because there is nothing to read.", risk, error="The row has no text.")
 
+    def carry_out(self) -> list[Call]:
+        """Run the held calls, in order, as a person may after a refusal. None ever runs twice.
+
+        If one raises, the later ones are skipped, and `error` says which ran.
+        """
+        calls: list[Call] = self.get("calls") or []
+        self.error = carry_out(calls) or self.error
+        return calls
+
     def as_dict(self) -> dict[str, Any]:
-        known = [*FIELDS, *filter(self.get, WHERE_KNOWN), *OF_STAGES * ("failures" in self)]
+        known = [*FIELDS, *filter(self.get, [*WHERE_KNOWN, "risk"]), *OF_STAGES * ("failures" in self)]
         if self.get("model") and self.best_guess is None and (self.action == "ask" or self.confidence is not None):
             known.append("model")  # a policy has no guess, and says whom to ask or whose answer to give
         fields = {name: self[name] for name in (*filter(self.get, ["id"]), *known)}
         if self.get("prediction") is not None:  # the module's own types, as plain JSON
             outputs = {name: value for name, value in self["prediction"].items() if name != "logprobs"}
-            fields = to_jsonable_python(fields | {"prediction": outputs}, fallback=str)
+            calls = {"calls": list(map(dict, self.calls))} if self.get("calls") else {}
+            fields = to_jsonable_python(fields | {"prediction": outputs} | calls, fallback=str)
         return fields
 
     def __repr__(self) -> str:

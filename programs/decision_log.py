@@ -83,10 +83,12 @@ class DecisionLog:
         row["action"] = decision["action"]
         if self.text or self.labels:  # any other answer is text too
             row["best_guess"] = decision["best_guess"]
+        if self.text and decision.get("calls"):
+            row["tool_calls"] = as_plain(decision["calls"])
         row["confidence"], row["raw_confidence"] = decision["confidence"], decision.get("raw_confidence")
         if nearest := decision.get("nearest"):
             row["similarity"] = nearest[0]["similarity"]
-        row["risk"] = str(risk)
+        row["risk"] = decision.get("risk") or str(risk)
         if isinstance(risk, LabelRisk) and not decision["error"]:
             row["expected"] = expected_by_table(risk, decision)
         if isinstance(risk, LabelRisk) and self.table:

@@ -5,6 +5,7 @@ import json
 import os
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 from typing import Any, TypeVar
@@ -21,7 +22,7 @@ from demur.models.several import Addresses, name_of
 from demur.programs.binding import Binding, ModelsLike
 from demur.programs.binding import OtherModelWarning as OtherModelWarning
 from demur.programs.chain import Chain
-from demur.programs.decision import FIELDS, OF_STAGES, WHERE_KNOWN, Decision, Guess
+from demur.programs.decision import FIELDS, OF_MODULES, OF_STAGES, WHERE_KNOWN, Decision, Guess
 from demur.programs.decision_log import DecisionLog
 from demur.programs.inputs import Asked, Inputs, as_text
 from demur.programs.method import Awaitable
@@ -33,7 +34,8 @@ from demur.programs.skills.recall import memory_of
 from demur.programs.storage import program_file
 from demur.programs.storage.module_record import SavedModule
 from demur.reports import CompileReport
-from demur.risk import Risk, RiskLike
+from demur.risk import Risk
+from demur.stakes import AnyRisk, FieldRisk, RowRisk, parse_risk
 from demur.threads import ordered_map
 
 Item = TypeVar("Item")
@@ -86,7 +88,7 @@ class Program(Awaitable, Parameter):
     @property
     def columns(self) -> list[str]:
         """The fields that its decisions have beyond those of any decision."""
-        return [*OF_STAGES * self.has_stages]
+        return [*OF_STAGES * self.has_stages, *["risk"] * bool(self.risk.function)]
 
     @property
     def has_stages(self) -> bool:
@@ -109,13 +111,13 @@ class Program(Awaitable, Parameter):
         return self.lm
 
     def forward(
-        self, question: str | Mapping[str, Any], choices: list[str] | None = None, risk: RiskLike | None = None
+        self, question: str | Mapping[str, Any], choices: list[str] | None = None, risk: AnyRisk | None = None
     ) -> Decision:
         text, its_choices, its_risk = self.arguments(question)
         return self.respond(text, its_choices if choices is None else choices, its_risk if risk is None else risk)
 
     def respond(
-        self, question: Asked, choices: list[str] | None, risk: RiskLike | None, guess: Guess | None = None
+        self, question: Asked, choices: list[str] | None, risk: AnyRisk | None, guess: Guess | None = None
     ) -> Decision:
         """Every decision passes through here. `guess` is one that `read_ahead` gave."""
         # Nothing is recorded, so memory stays flat and a host's optimizer never learns from these steps.
@@ -125,13 +127,15 @@ class Program(Awaitable, Parameter):
             decision.model = decision.get("model") or self.card.name
         if self.has_stages:
             decision.failures = decision.get("failures", {})
+        if decision.action == "answer":
+            decision.carry_out()
         if self.log:
             self.log.add(decision, question, choices, self.chain.stakes(risk))
         if decision.error and self.raise_errors:
             raise ModelError(decision.error)
         return decision
 
-    def check(self, question: Asked, choices: list[str] | None = None, risk: RiskLike | None = None) -> None:
+    def check(self, question: Asked, choices: list[str] | None = None, risk: AnyRisk | None = None) -> None:
         """Raise `InputError` for a request that cannot be decided, without calling the model."""
         self.chain.checked(question, choices, risk)
 
@@ -190,6 +194,7 @@ class Program(Awaitable, Parameter):
         before, chain = memory_of(self), program_file.to_chain(record, own, program_file.own_signals(self.chain))
         if before and (memory := memory_of(chain)) and before.embedder and before.embedder_name == memory.embedder_name:
             memory.connect(before.embedder)
+        chain.risk = usual_risk(record, self.risk.function if record.by_row else None)
         self._take(chain, record.model, record.fitted_on, record.offered)
         self.reference = record.reference
         if self.log:
@@ -248,10 +253,10 @@ class Guarded(Program):
 
     @property
     def columns(self) -> list[str]:
-        return [*super().columns, "prediction"]
+        return [*super().columns, *OF_MODULES]
 
     def respond(
-        self, question: Asked, choices: list[str] | None, risk: RiskLike | None, guess: Guess | None = None
+        self, question: Asked, choices: list[str] | None, risk: AnyRisk | None, guess: Guess | None = None
     ) -> Decision:
         decision = super().respond(question, choices, risk, guess)
         typed = decision.prediction and decision.prediction[self.chain.answer.output]
@@ -291,6 +296,7 @@ def load(
     module: dspy.Module | None = None,
     log: str | os.PathLike[str] | None = None,
     log_text: bool = True,
+    risk: AnyRisk | None = None,
     **parts: dspy.Module,
 ) -> Program:
     """Open a program.json.
@@ -307,6 +313,7 @@ def load(
         module: The DSPy module that the program guards.
         log: A file to which every decision is appended.
         log_text: Whether that log keeps the questions.
+        risk: The payoffs for requests that bring none, in place of the program's. Its risk function, if it has one.
         parts: Your own skills, as `answer=`, `confidence=` and `expected_value=`.
 
     Example:
@@ -322,6 +329,7 @@ def load(
         parts = {_skill_for(module, record): module, **parts}
     chain = program_file.to_chain(record, parts, own_signals(signals))
     _check_replaced(record, parts)
+    chain.risk = usual_risk(record, risk)
     if embedder and (memory := memory_of(chain)):
         memory.connect(embedder)
     if payoffs is not None:
@@ -343,6 +351,21 @@ def load(
         has_labels, has_table = bool(chain.task.labels), payoffs is not None
         program.log = DecisionLog(log, state["checksum"], labels=has_labels, text=log_text, table=has_table)
     return program
+
+
+def usual_risk(record: program_file.SavedProgram, given: AnyRisk | None) -> Risk:
+    saved, name = record.stakes, record.by_row and record.by_row.function
+    if given is None and name:
+        raise InputError(
+            f"This program takes its payoffs from your function {name}. Hand it over: demur.load(path, risk={name}), "
+            f"or --risk package.file:{name}."
+        )
+    risk = saved if given is None else parse_risk(given)
+    if isinstance(risk, FieldRisk) or (risk.function and saved.is_by_label):
+        raise InputError(conflicts.TABLE_OR_FUNCTION if risk.function else conflicts.ONE_FIELD)
+    if risk.function:
+        return RowRisk(saved.correct, saved.wrong, saved.refuse, risk.function)
+    return replace(saved, correct=risk.correct, wrong=risk.wrong, refuse=risk.refuse)
 
 
 def kind_of_program(chain: Chain) -> type[Program]:
@@ -371,6 +394,12 @@ def _check_replaced(record: program_file.SavedProgram, parts: Mapping[str, dspy.
                 ReplacedSkillWarning,
                 stacklevel=3,
             )
+
+
+def is_by_row(path: str | os.PathLike[str]) -> bool:
+    """Whether a saved program was compiled at each row's own stakes."""
+    state = read_state(path)
+    return isinstance(state, dict) and bool(state.get("by_row"))
 
 
 def read_state(path: str | os.PathLike[str]) -> Any:

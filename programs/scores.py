@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from demur.programs.calls import in_words
 from demur.programs.decision import Belief, Guess
 from demur.question import fold
 
@@ -30,6 +31,16 @@ class Candidates:
     def __init__(self, choices: Sequence[str]) -> None:
         self.names, self.options = list(choices), len(choices)
         self._numbers = _numbered(tuple(choices))
+        self._calls: dict[int, str] = {}  # that first came with each answer, in words
+
+    def of(self, guess: Guess) -> int:
+        """The same answer with other calls is another candidate."""
+        number, calls = self.number(guess.answer), in_words(getattr(guess, "calls", ()))
+        if self._calls.setdefault(number, calls) == calls:
+            return number
+        other = self.number(f"{guess.answer}\n{calls}")
+        self.names[other] = guess.answer
+        return other
 
     def number(self, answer: str) -> int:
         """Free-text answers that differ only in case, spacing or a full stop are one candidate."""
@@ -108,7 +119,7 @@ class Scores(ByRow):
         for row, ((made, belief), in_play) in enumerate(zip(readings, candidates, strict=True)):
             if not (made and belief):
                 continue
-            guess[row], confidence[row] = in_play.number(made.answer), belief.probability
+            guess[row], confidence[row] = in_play.of(made), belief.probability
             signals[row] = [belief.signals[name] for name in names]
             given = {**belief.rivals, made.answer: belief.probability} if belief.rivals else made.token_probabilities
             named.append((row, list(map(in_play.number, given)), list(given.values())))

@@ -17,11 +17,22 @@ from demur.cli.options import Json, imported, with_flags_of
 from demur.data.columns import Layout
 from demur.errors import InputError, ModelError
 from demur.flags import flag
-from demur.options import OWN_SIGNAL_HELP, PAYOFFS_HELP, RISK_HELP, AnyModels, Calls, OwnCode, Reading, Reasoning
+from demur.options import (
+    OWN_RISK_HELP,
+    OWN_SIGNAL_HELP,
+    PAYOFFS_HELP,
+    RISK_HELP,
+    AnyModels,
+    Calls,
+    OwnCode,
+    Reading,
+    Reasoning,
+)
 from demur.own_code import made
 from demur.progress import Ticker
 from demur.question import Task
 from demur.risk import Risk
+from demur.stakes import parse_risk
 from demur.threads import ordered_map
 
 if TYPE_CHECKING:
@@ -36,7 +47,7 @@ class AskOptions(OwnCode, Reading, Calls, Reasoning, AnyModels):
     data: str | None = flag(None, str, "A file of questions. A risk column sets each row's payoffs.")
     program: Path | None = flag(None, Path, "A program.json.")
     method: str | None = flag(None, str, "no-risk, risk-informed, stepwise or chain.")
-    risk: str | None = flag(None, str, f"{RISK_HELP} Default: the program's.")
+    risk: Any = flag(None, list[str], f"{RISK_HELP} {OWN_RISK_HELP} Default: the program's.")
     payoffs: Path | None = flag(None, Path, f"{PAYOFFS_HELP} Default: the program's.")
     embedder: str | None = flag(None, str, "Where the memory's embedder is, such as a folder. Default: the program's.")
     out: Path | None = flag(None, Path, "Write the decisions to this .csv, .jsonl or .xlsx file.")
@@ -79,11 +90,12 @@ def ask(
     )
     # The no-risk method never looks at the payoffs, so it needs none.
     default = program.risk if program else Risk(1, 0) if method == "no-risk" else None
-    risk = Risk.parse(options.risk) if options.risk else default
+    risk = parse_risk(options.risk) if options.risk and not (default and default.function) else default
 
     # `check` takes a row's payoffs from its `risk`, and else from the saved program.
     risk_is_input = isinstance(program, Guarded) and "risk" in program.inputs
-    states_risk = risk_is_input or bool(program and str(risk) != str(program.risk))
+    states_risk = risk_is_input or bool(program and (str(risk) != str(program.risk) or program.risk.is_by_row))
+    states_risk |= bool(risk and risk.function)
 
     def requests() -> Iterator[Request]:
         return map(_without_risk_column, read()) if states_risk and not risk_is_input else read()
@@ -107,7 +119,7 @@ def ask(
     decide = partial(_decide, getattr(decider, "respond", decider), lm, options.raise_errors, states_risk)
     decided = ordered_map(decide, jobs, options.threads or default_threads(lm))
     further = program.columns if program else []
-    further += ["risk"] * states_risk + ["log_id"] * bool(options.log)
+    further = list(dict.fromkeys([*further, *["risk"] * states_risk, *["log_id"] * bool(options.log)]))
     with Ticker(total, quiet=question is not None) as ticker:
         ticker.stage("Deciding")
         has_memory = bool(memory_of(decider))
@@ -118,7 +130,7 @@ def ask(
 
 def _loaded(options: AskOptions) -> "Program | None":
     from demur.models.several import addresses_by_name, as_list, name_of
-    from demur.programs.program import load
+    from demur.programs.program import is_by_row, load
 
     if not options.program:
         return None
@@ -133,6 +145,7 @@ def _loaded(options: AskOptions) -> "Program | None":
         signals=[imported("--signal", one) if isinstance(one, str) else one for one in options.signals],
         embedder=options.embedder,
         payoffs=options.payoffs,
+        risk=options.risk if is_by_row(options.program) else None,
         log=options.log,
         log_text=options.log_text,
         module=None if options.module is None else made("--module", options.module),
@@ -207,7 +220,7 @@ def _decide(
         )
     if decision.error and raise_errors:
         raise ModelError(decision.error)
-    fields = decision.as_dict() | ({"risk": str(request.risk)} if states_risk else {})
+    fields = decision.as_dict() | ({"risk": decision.get("risk") or str(request.risk)} if states_risk else {})
     if logged := fields.get("id"):  # a row of a file keeps its own id
         fields |= {"id": request.id or logged, "log_id": logged}
     return request, fields

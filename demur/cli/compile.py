@@ -11,6 +11,7 @@ from demur.cli.options import Json, with_flags_of
 from demur.options import CompileOptions
 from demur.reports import CompileReport
 from demur.risk import Risk
+from demur.stakes import parse_risk
 
 if TYPE_CHECKING:
     from demur.programs.program import Program
@@ -21,8 +22,8 @@ MOST_LABELS_SHOWN = 20  # the page has them all
 @with_flags_of(CompileOptions)
 def compile(options: CompileOptions, as_json: Json = False, context: Context = None) -> None:  # type: ignore[assignment]
     """Learn a program, and score it beside the hand-written prompts on held-out questions."""
-    if options.risk or not options.from_program:
-        Risk.parse(options.risk)  # a mistyped risk should not wait for the imports below
+    if options.risk or not (options.from_program or options.data):
+        parse_risk(options.risk)  # a mistyped risk should not wait for the imports below
 
     from demur.optimize.compile import compile as run
 
@@ -32,17 +33,17 @@ def compile(options: CompileOptions, as_json: Json = False, context: Context = N
     elif compiled.program is None:
         show.line(show.DRY_RUN)
     else:
-        _summarise(compiled.report)
+        _summarise(compiled.report, compiled.program.risk)
         _suggest(options, compiled.program, _own_code(context.params if context else {}))
 
 
-def _summarise(report: CompileReport) -> None:
+def _summarise(report: CompileReport, risk: Risk) -> None:
     from demur.eval.reports.cascade import cascade_table
     from demur.eval.reports.compile.tables import label_table, main_table
 
     show.table(main_table(report))
     if "cascade" in report:
-        show.table(cascade_table(report["cascade"], Risk.parse(report["risk"])))
+        show.table(cascade_table(report["cascade"], risk))
     if "routing" in report:
         show.line()
         show.line(report["routing"]["summary"], "bold")
@@ -72,6 +73,7 @@ def _summarise(report: CompileReport) -> None:
 def _own_code(typed: dict[str, Any]) -> list[str]:
     """The flags as they were typed, since the options hold only what those imported."""
     names = {"--module": [typed.get("module")], "--signal": typed.get("signals"), "--part": typed.get("parts")}
+    names["--risk"] = typed.get("risk")
     return [f"{flag} {shlex.quote(one)}" for flag, given in names.items() for one in given or () if one and ":" in one]
 
 

@@ -1,5 +1,6 @@
 """Decisions as they are made: for a person, as JSON Lines, or into a file."""
 
+import json
 import os
 import warnings
 from collections import Counter
@@ -132,6 +133,10 @@ def _for_a_person(request: "Request", decision: dict[str, Any]) -> None:
         if rivals := [f"{rival['answer']} ({rival['probability']:.0%})" for rival in decision["runners_up"]]:
             show.line(f"{indent}Runners-up: {', '.join(rivals)}")
     show.line(f"{indent}{decision['reason']} {decision['error'] or ''}".rstrip())
+    for call in decision.get("calls", ()):
+        show.line(
+            f"{indent}Call to {call['name']} ({call['status']}): {json.dumps(call['arguments'], ensure_ascii=False)}"
+        )
     if decision.get("model"):
         show.line(f"{indent}Settled by: {decision['model']}", "dim")
     for row in decision.get("nearest", ())[:1]:

@@ -22,10 +22,12 @@ def export(
     code_path: Annotated[
         list[Path] | None, Option(help="A further file or folder that your code needs. Repeats.")
     ] = None,
+    risk: Annotated[list[str] | None, Option(help="The program's risk function, as package.file:name.")] = None,
 ) -> None:
     """Write a program as an MLflow model, ready to serve."""
     from demur.serving.export import export as write
 
-    write(program, out, module=module, signals=signal or (), parts=by_skill(part or ()), code_paths=code_path or ())
+    parts = by_skill(part or ())
+    write(program, out, module=module, signals=signal or (), parts=parts, code_paths=code_path or (), risk=risk)
     show.line(f"Wrote {out}. To serve it:")
     show.command(f"mlflow models serve -m {shlex.quote(str(out))} --env-manager local --port 5001")

@@ -10,7 +10,7 @@ from typer import Option
 
 from demur.data.columns import Layout
 from demur.options import Reading
-from demur.own_code import by_skill, made
+from demur.own_code import by_skill, made, risk_from
 from demur.own_code import imported as imported
 
 DATA = Reading.panel
@@ -73,6 +73,10 @@ def with_layout(flags: dict[str, Any]) -> dict[str, Any]:
         arguments["match"] = imported("--match", arguments["match"])
     if "signals" in arguments:
         arguments["signals"] = [imported("--signal", name) if ":" in name else name for name in flags["signals"] or ()]
+    if isinstance(arguments.get("risk"), list):
+        arguments["risk"] = risk_from(arguments["risk"]) if arguments["risk"] else None
+    if arguments.get("risks"):
+        arguments["risks"] = [risk_from(one) if ":" in one else one for one in arguments["risks"]]
     if arguments.get("parts"):
         arguments["parts"] = {skill: made("--part", name) for skill, name in by_skill(arguments["parts"]).items()}
     return arguments | {"layout": Layout(**about_columns)}

@@ -17,6 +17,7 @@ from demur.data.hub import NAMED
 from demur.data.labels import Labels as Labels
 from demur.data.labels import read_labels as read_labels
 from demur.data.parts import is_hidden
+from demur.data.risks import with_risks
 from demur.data.rows import Row, as_one_label, listed, read_row
 from demur.data.sample import named_labels, sampled, warn_of_unread_text, without_ids
 from demur.data.sources import name_of, read_source
@@ -57,6 +58,7 @@ class Dataset:
                 options = () if self.task.labels else row.choices
                 digest.update(json.dumps([row.question, options, row.answer, row.also_accepted]).encode())
                 digest.update(f"{row.group} {row.time}".encode() * bool(row.group or row.time))
+                digest.update(str(row.risk or "").encode())
             digest.update(b"\n")
         return digest.hexdigest()[:16]
 
@@ -95,12 +97,6 @@ def load_dataset(
     columns = parts[0][0].columns
     if name_of(data).lower() not in NAMED:
         warn_of_unread_text(layout, sample)
-    if columns.risk and columns.risk != columns.answer and parts[0][0].guess is None:
-        warnings.warn(
-            f"The column {columns.risk!r} is not used here: --risk prices every labelled row. "
-            "Only `demur ask` and a program's calls take a risk for each row.",
-            stacklevel=2,
-        )
 
     # A dict's `query` alone is not the question that a `context` was joined to.
     remembered = () if columns.context else tuple(dict(columns.parts)) or (columns.question,)
@@ -139,11 +135,12 @@ def load_dataset(
 
 
 def _placed(questions: list[Question], rows: Sequence[Row]) -> list[Question]:
-    """With their groups and times, where columns were named for those."""
-    columns = rows[0].columns
+    """With their groups, times and payoffs, where there are columns for those."""
+    columns, places = rows[0].columns, [row.place for row in rows]
+    questions = with_risks(questions, [row.risk for row in rows], places, are_logged=rows[0].guess is not None)
     if not (columns.group or columns.time):
         return questions
-    times = as_times([row.time for row in rows], [row.place for row in rows]) if columns.time else [None] * len(rows)
+    times = as_times([row.time for row in rows], places) if columns.time else [None] * len(rows)
     return [replace(one, group=row.group, time=time) for one, row, time in zip(questions, rows, times, strict=True)]
 
 

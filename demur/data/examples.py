@@ -10,6 +10,7 @@ from demur.data.tables import Record, as_text
 from demur.errors import InputError
 from demur.programs.inputs import Inputs
 from demur.risk import Risk
+from demur.stakes import parse_risk
 
 
 def read_fields(source: Any, layout: Layout, required: Sequence[str], others: Sequence[str] = ()) -> Iterator[Record]:
@@ -29,7 +30,7 @@ def read_module_requests(source: Any, layout: Layout, program: Any, risk: Risk) 
     for number, (place, cells) in enumerate(rows, 1):
         try:
             inputs: Inputs = program.arguments(cells)[0]
-            stakes = Risk.parse(own if as_text(own := cells.get(program.risk_argument)) else risk)
+            stakes = parse_risk(own if as_text(own := cells.get(program.risk_argument)) else risk)
             program.check(inputs, None, stakes)
         except InputError as error:
             raise InputError(f"{place}: {error}") from None

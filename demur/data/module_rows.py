@@ -14,6 +14,7 @@ from demur.data.columns import Layout, own_answers
 from demur.data.dataset import Dataset, read_labels, weights_of
 from demur.data.examples import read_fields
 from demur.data.fairness import Decided, why_unfair
+from demur.data.risks import with_risks
 from demur.data.sources import name_of
 from demur.data.tables import Record
 from demur.data.times import as_times
@@ -59,7 +60,7 @@ class ExampleRow(Question):
 
     def is_right(self, guess: str, match: Matcher | None = None, prediction: Any = None) -> bool:
         if self.metric and prediction is not None and guess == as_text(prediction[self.metric.output]):
-            key = as_text({name: value for name, value in prediction.items() if name != "logprobs"})
+            key = as_text([{**prediction, "logprobs": None}, getattr(prediction, "calls", None)])
             if key not in self.verdicts:
                 self.verdicts[key] = self.metric.passes(self.example, prediction, self.id)
             return self.verdicts[key]
@@ -109,6 +110,7 @@ def module_data(
         return ExampleRow(given.text, tuple(labels), as_text(gold), name, accepted, example, metric, given)
 
     read = [_placed([row(n, one) for n, one in enumerate(part, 1)], options) for part in parts]
+    read = [_priced(rows, "demur_risk" if "risk" in (*inputs, output) else "risk") for rows in read]
     train, validation, test = _unseen_by(module, read)
     read_from = f"inputs from {', '.join(map(repr, inputs))}, judged on {output!r}"
     test_name = None if options.test_data is None else name_of(options.test_data)
@@ -136,11 +138,16 @@ def _placed(rows: list[Any], options: CompileOptions) -> list[Any]:
     return rows
 
 
+def _priced(rows: list[Any], column: str) -> list[Any]:
+    cells, are_logged = [row.example.get(column) for row in rows], any("demur_chance" in row.example for row in rows)
+    return with_risks(rows, cells, [f"Row {row.id}" for row in rows], are_logged=are_logged)
+
+
 def _examples(source: Any, module: dspy.Module, output: str, layout: Layout) -> list[dspy.Example]:
     declared = inputs_of(module)
     if isinstance(source, str | os.PathLike) or hasattr(source, "columns"):
         required = [name for name, is_required in declared.items() if is_required]
-        records = list(read_fields(source, layout, required, [*declared, output, "answer", "id", "truth"]))
+        records = list(read_fields(source, layout, required, [*declared, output, "answer", "id", "truth", "risk"]))
         is_own = bool(records and own_answers(tuple(records[0].cells)))
         source = _labelled(records, output) if is_own else [cells for _, cells in records]
     examples = [one if isinstance(one, dspy.Example) else dspy.Example(**one) for one in source]

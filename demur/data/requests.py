@@ -13,6 +13,7 @@ from demur.data.tables import as_text
 from demur.errors import InputError
 from demur.question import Task
 from demur.risk import Risk
+from demur.stakes import parse_risk
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,7 @@ def read_requests(source: Any, layout: Layout, task: Task, risk: Risk | None) ->
         row = read_row(record, number, layout)
         own = record.cells[row.columns.risk] if row.columns.risk else None
         try:
-            stakes = Risk.parse(own if as_text(own) else risk)
+            stakes = parse_risk(own if as_text(own) else risk)
             choices = task.options_for(row.question, None if task.free_text else row.choices) if row.question else []
         except InputError as error:
             raise InputError(f"{row.place}: {error}") from None

@@ -30,6 +30,7 @@ class Row:
     group: str = ""
     time: str = ""
     cells: Mapping[str, Any] | None = None  # kept for the first rows
+    risk: Any = None
 
 
 def read_row(record: Record, number: int, layout: Layout) -> Row:
@@ -57,9 +58,9 @@ def read_row(record: Record, number: int, layout: Layout) -> Row:
     identifier = as_text(cells[columns.id]) if columns.id else ""
     answer = cells[columns.answer] if columns.answer else None
     group, time = (as_text(cells[name]) if name else "" for name in (columns.group, columns.time))
-    return Row(
-        record.place, identifier or str(number), question, choices, keys, answer, columns, None, None, group, time
-    )
+    risk = cells[columns.risk] if columns.risk and columns.risk not in (columns.answer, *columns.questions) else None
+    parts = question, choices, keys, answer, columns
+    return Row(record.place, identifier or str(number), *parts, group=group, time=time, risk=risk)
 
 
 def listed(rows: Sequence[Row]) -> str:

@@ -79,7 +79,7 @@ class LogFile:
 
         @lru_cache(maxsize=1024)
         def stakes(risk: str, table: str) -> Risk:
-            found = usual.given(Risk.parse(risk)) if risk else default
+            found = usual.given(Risk.parse(risk, queried=not usual.is_by_row)) if risk else default
             if not table:
                 return found
             labelled = LabelRisk(found.correct, found.wrong, found.refuse, tuple(self.shipped.task.labels))

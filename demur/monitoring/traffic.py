@@ -57,7 +57,7 @@ def tabulate(decisions: Iterable[Logged], shipped: Shipped) -> Traffic:
         risk, guess = row.risk, row.guess
         worst, best = stakes_of(risk, guess if isinstance(risk, LabelRisk) else "", row.answered, row.has_failed)
         expected = worst + row.confidence * (best - worst) if row.by_table is None else row.by_table
-        is_usual = risk is shipped.risk or risk == shipped.risk
+        is_usual = shipped.risk.is_by_row or risk is shipped.risk or risk == shipped.risk
         numbers.extend((row.confidence, _similarity(row), places.get(guess, math.nan), row.answered))
         numbers.extend((expected if best > worst else best, worst, best, risk.threshold, is_usual))
         numbers.extend((_seconds(row.cells.get("time")), row.number))

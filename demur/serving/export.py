@@ -20,10 +20,12 @@ from mlflow.types.schema import AnyType, Array, ColSpec, DataType, Map, Object, 
 from demur.errors import InputError
 from demur.models.embedder import OWN
 from demur.own_code import handed_over
+from demur.programs.decision import OF_MODULES
 from demur.programs.program import Guarded, Program, load, read_state
 from demur.programs.skills.recall import memory_of
 from demur.programs.storage import program_file
 from demur.serving.own_code import carry, import_name
+from demur.stakes import EVERY, as_by_field, by_name
 
 # The model carries these packages itself, so that its requirements need only what is on PyPI.
 BUNDLED = ("demur", "demur.models", "demur.programs", "demur.proofs", "demur.released", "demur.signatures")
@@ -43,6 +45,7 @@ def export(
     signals: Sequence[Any] = (),
     parts: Mapping[str, Any] | None = None,
     code_paths: Sequence[str | Path] = (),
+    risk: Any = None,
 ) -> Path:
     """Write the model to the folder `out`, replacing an earlier export there but nothing else.
 
@@ -53,6 +56,7 @@ def export(
         signals: Your own signals, likewise.
         parts: Your own skills, likewise.
         code_paths: Further files to go with that code, such as the documents that it reads.
+        risk: Your risk function, as package.file:name; by default it is found by its name.
 
     Example:
         >>> demur.export("compiled", "model")
@@ -64,7 +68,10 @@ def export(
         guarded = own.pop("answer").module if isinstance(program, Guarded) else None
         module, parts = module or guarded, parts or ({} if module and not guarded else own)
         signals = signals or list(program_file.own_signals(program.chain).values())
+        risk = risk or {name: its.function for name, its in as_by_field(program.risk).by_field.items() if its.function}
+    functions = risk if isinstance(risk, Mapping) else by_name(risk) if isinstance(risk, str | list) else {EVERY: risk}
     names = {
+        "risk": [f"{field}={import_name(function)}" for field, function in functions.items() if function],
         "module": module and import_name(module),
         "signals": [import_name(signal) for signal in signals],
         "parts": {skill: import_name(part) for skill, part in (parts or {}).items()},
@@ -116,6 +123,7 @@ def _save(
     own = {kind: names for kind, names in (own or {}).items() if names}
     load(scratch / "program.json", **handed_over(own))  # as the served model will
     named = [*filter(None, [own.get("module")]), *own.get("signals", ()), *own.get("parts", {}).values()]
+    named += [name for name in by_name(own.get("risk", ())).values() if ":" in name]
     carried, installed = carry(named, code_paths, scratch / "own")
     for package in BUNDLED:
         home = Path(import_module(package).__path__[0])
@@ -165,13 +173,15 @@ def _signature(program: Program) -> ModelSignature:
         ColSpec(Map(number), "probabilities", required=False),
         ColSpec(Array(row), "nearest", required=False),
     ]
+    if "risk" in program.columns:
+        outputs.append(ColSpec(text, "risk", required=False))
     if program.has_stages:
         outputs += [ColSpec(text, "model", required=False), ColSpec(Map(text), "failures", required=False)]
     if isinstance(program, Guarded):
         inputs = [ColSpec(AnyType(), name, required=name in program.required_inputs) for name in program.inputs]
         inputs.append(ColSpec(text, program.risk_argument, required=False))
         outputs = [column for column in outputs if column.name not in ("answer", "best_guess")]
-        outputs += [ColSpec(AnyType(), name, required=False) for name in ("answer", "best_guess", "prediction")]
+        outputs += [ColSpec(AnyType(), name, required=False) for name in ("answer", "best_guess", *OF_MODULES)]
     return ModelSignature(Schema(list(inputs)), Schema(list(outputs)))
 
 

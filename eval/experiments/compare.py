@@ -35,8 +35,9 @@ from demur.programs.skills.module import module_of
 from demur.progress import Ticker
 from demur.question import Question, Task
 from demur.reports import CompareReport, GridRow
-from demur.risk import ALL_RISKS, PAPER_RISKS, Risk, as_typed
+from demur.risk import ALL_RISKS, PAPER_RISKS, Risk
 from demur.signatures.steps import WORDING_COUNT
+from demur.stakes import as_typed
 
 
 @dataclass(frozen=True)

@@ -15,9 +15,10 @@ from demur.programs.skills.step import Step
 from demur.progress import Ticker
 from demur.question import Question, Task
 from demur.reports import BetRates, GambleRow
-from demur.risk import ALL_RISKS, Risk, as_typed
+from demur.risk import ALL_RISKS, Risk
 from demur.signatures.bets import CONTAINERS, TELLINGS, TakeBet, telling
 from demur.signatures.steps import with_reasoning
+from demur.stakes import as_typed
 from demur.threads import ordered_map
 
 
@@ -29,6 +30,8 @@ def gamble(options: GambleOptions) -> list[GambleRow]:
         >>> demur.gamble(["1,-8"], model="openai/gpt-4o-mini", limit=20)
     """
     stakes = as_typed(options.risks or ALL_RISKS)
+    if any(risk.is_by_row for risk in stakes):
+        raise InputError("A bet has no inputs or fields, so its risk is two or three payoffs.")
     if not 1 <= options.limit <= TELLINGS:
         raise InputError(f"--limit is from 1 to {TELLINGS}, the number of tellings.")
     connected = connect(options.model, options.api_base, **options.generation)

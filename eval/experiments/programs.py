@@ -14,7 +14,7 @@ from demur.models.costs import Costs
 from demur.models.model import Model
 from demur.options import CompareOptions
 from demur.own_code import made
-from demur.programs.program import Program, load
+from demur.programs.program import Program, is_by_row, load, read_state
 from demur.question import Question
 
 Programs = Mapping[str, Program]
@@ -27,7 +27,11 @@ def load_programs(options: CompareOptions) -> dict[str, Program]:
     names = ["compiled"] if len(paths) == 1 else [f"compiled:{os.fspath(path)}" for path in paths]
     module = None if options.module is None else made("--module", options.module)
     own: dict[str, Any] = {"signals": options.signals, "embedder": options.embedder, **(options.parts or {})}
-    return {name: load(path, module=module, **own) for name, path in zip(names, paths, strict=True)}
+    # A program's own risk function is not needed, since each cell of the grid gives its payoffs.
+    usual = [read_state(path)["risk"] if is_by_row(path) else None for path in paths]
+    return {
+        name: load(path, module=module, risk=risk, **own) for name, path, risk in zip(names, paths, usual, strict=True)
+    }
 
 
 def connect_all(

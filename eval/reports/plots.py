@@ -56,7 +56,7 @@ def score_by_method(
             axes.axvline(risk.refuse / risk.unit if refusing is None else refusing, **GUIDE)
             axes.set_yticks(range(len(methods)), list(methods))
             axes.set_ylim(len(methods) - 0.5, -0.7)
-            axes.set_xlabel(f"{_measure(risk)} at risk {risk} (dotted: refusing everything)")
+            axes.set_xlabel(f"{_measure(risk)} at {_stakes(risk)} (dotted: refusing everything)")
     return png.getvalue()
 
 
@@ -77,7 +77,7 @@ def reliability_curves(results: Results, caption: str = "") -> bytes:
 
 def score_by_threshold(results: Results, risk: Risk, caption: str = "") -> bytes:
     thresholds = np.linspace(0, 1, 201)
-    with picture(f"Answering only above a threshold, at risk {risk}", caption) as ([axes], png):
+    with picture(f"Answering only above a threshold, at {_stakes(risk)}", caption) as ([axes], png):
         for name, found in results.items():
             if rated := [result for result in found if result.confidence is not None and not result.error]:
                 confidence, refused = confidences(rated)[0], [replace(result, outcome="refused") for result in rated]
@@ -85,7 +85,8 @@ def score_by_threshold(results: Results, risk: Risk, caption: str = "") -> bytes
                 refusing = sum(points(refused + [result for result in found if result.error], risk))
                 earned = [(refusing + gains[confidence > cut].sum()) / len(found) for cut in thresholds]
                 axes.plot(thresholds, earned, color=_colour(name), label=name)
-        axes.axvline(min(max(risk.threshold, 0), 1), label="break-even", **GUIDE)
+        if not risk.is_by_row:
+            axes.axvline(min(max(risk.threshold, 0), 1), label="break-even", **GUIDE)
         axes.set(xlabel="Threshold on the method's confidence", ylabel=f"{_measure(risk)}, in hindsight")
         percentages(axes, "x")
         legend(axes)
@@ -174,6 +175,10 @@ def _colour(name: str) -> str:
     if name.startswith("compiled:"):
         return ("#0072b2", "#56b4e9", "#332288", "#44aa99")[sum(name.encode()) % 4]
     return COLOURS.get(name, "#000000")
+
+
+def _stakes(risk: Risk) -> str:
+    return "their own stakes" if risk.is_by_row else f"risk {risk}"
 
 
 def _measure(risk: Risk) -> str:

@@ -46,6 +46,7 @@ def _tally(values: Values) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _interval(seen: np.ndarray, counts: np.ndarray, worst: float, best: float, n: float) -> Interval:
+    worst, best = seen.min(initial=worst), seen.max(initial=best)
     return _lower_bound(seen, counts, worst, n), -_lower_bound(-seen, counts, -best, n) + 0.0
 
 

@@ -7,23 +7,24 @@ import dspy
 
 from demur.eval.scoring.runner import outcome_of
 from demur.question import Matcher, Question, option_keys
-from demur.risk import Outcome, Risk, RiskLike
+from demur.risk import Outcome, Risk
+from demur.stakes import AnyRisk, parse_risk
 
 
-def metric(risk: RiskLike, match: Matcher | None = None) -> Callable[..., float | bool]:
+def metric(risk: AnyRisk, match: Matcher | None = None) -> Callable[..., float | bool]:
     """Scores one decision against an example's `answer`; the mean over a dataset is S.
 
     While demonstrations are being bootstrapped it says only whether the answer was right, because DSPy takes any
     score but 0, a penalty included, for a success.
 
     Args:
-        risk: The payoffs, such as "1,-8".
+        risk: The payoffs, such as "1,-8". For a program with a risk function, that function.
         match: Your judge of free text.
 
     Example:
         >>> dspy.Evaluate(devset=examples, metric=demur.metric("1,-8"))(program)
     """
-    stakes = Risk.parse(risk)
+    usual = parse_risk(risk)
 
     def s(
         example: dspy.Example,
@@ -41,7 +42,9 @@ def metric(risk: RiskLike, match: Matcher | None = None) -> Callable[..., float 
             outcome = outcome_of(prediction, answer is not None and _question(example).is_right(answer, match))
         if trace is not None and pred_name is None:
             return outcome == "correct"
-        return stakes.earned(outcome, example.get("answer"), answer) / stakes.unit
+        priced = usual.function and prediction is not None and prediction.get("risk")
+        stakes = Risk.parse(priced, queried=False) if priced else usual
+        return stakes.earned(outcome, example.get("answer"), answer) / usual.unit
 
     return s
 

@@ -1,7 +1,7 @@
 """Run methods over labelled questions, and keep what scoring needs from each decision."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, closing, nullcontext
+from contextlib import closing, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import islice
@@ -15,6 +15,7 @@ from demur.models.foreign import ForeignCalls
 from demur.models.meter import Spend, itemised
 from demur.models.model import Model
 from demur.programs.decision import Decision
+from demur.programs.gate import holding
 from demur.programs.scores import Reading
 from demur.progress import Ticker
 from demur.question import Matcher, Question
@@ -46,6 +47,16 @@ class Result:
     raw: float | None = None  # the confidence before its curve, which caps go by
     cost: float = 0.0  # of its calls, in the units of the payoffs
     reading: Reading | None = field(default=None, compare=False)  # where only a stage was run
+    priced: Risk | None = None  # the payoffs that a function gave
+
+    def stakes(self, risk: Risk) -> Risk:
+        """What it is scored by. A row's own payoffs are the true ones, whatever a function took them to be."""
+        own = self.question.risk if risk.is_by_row else None
+        return own if own and not own.function else self.priced or own or risk
+
+    def earned(self, risk: Risk, outcome: Outcome | None = None) -> float:
+        """Before costs; with `outcome`, what it would have earned."""
+        return self.stakes(risk).earned(outcome or self.outcome, self.question.answer, self.best_guess)
 
     @property
     def action(self) -> str:
@@ -65,6 +76,7 @@ class Result:
         stages = decision.get("model"), tuple(decision.get("failures", ()))
         similarity = nearest[0]["similarity"] if (nearest := decision.get("nearest")) else None
         unfitted = {"raw": decision.get("raw_confidence"), "reading": decision.get("reading")}
+        unfitted["priced"] = Risk.parse(decision["risk"], queried=False) if decision.get("risk") else None
         return cls(question, outcome, guess, right, *details, spend, signals, tokens, *stages, similarity, **unfitted)
 
 
@@ -97,8 +109,11 @@ class Runner:
         if self.model.run is None:  # methods repeat each other's calls, and rely on the cache to make them once
             object.__setattr__(self, "model", for_run(self.model))
 
-    def watching(self) -> AbstractContextManager[None]:
-        return self.foreign.watched() if self.foreign else nullcontext()
+    @contextmanager
+    def watching(self) -> Iterator[None]:
+        """For the user's own code: its calls to models are counted, and none of its gated tools runs."""
+        with self.foreign.watched() if self.foreign else nullcontext(), holding():
+            yield
 
     def decide(self, method: dspy.Module, question: Question, risk: Risk) -> Result:
         return self.tracer.traced(method, question, partial(self.decide_untraced, method, question, risk))
@@ -107,7 +122,7 @@ class Runner:
         # A method may be a function that calls one skill, and DSPy would complain that a guess can hold no usage.
         untracked = dspy.context(track_usage=False)
         with itemised(by_model=self.by_model) as spend, self.model.in_use(), self.watching(), untracked:
-            decision = method(question=question.asked, choices=list(question.choices), risk=risk)
+            decision = method(question=question.asked, choices=list(question.choices), risk=risk.for_row(question.risk))
         with self.watching():  # a judge's calls count towards the run's cap, and are no part of the decision
             return replace(Result.of(question, decision, spend, self.match), cost=self.costs.of(spend))
 

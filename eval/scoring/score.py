@@ -20,7 +20,7 @@ Runs = Sequence[Sequence[Result]]
 
 def points(results: Sequence[Result], risk: Risk) -> list[float]:
     """Each result's payoff after the cost of its calls, in the units of S."""
-    return [(risk.earned(r.outcome, r.question.answer, r.best_guess) - r.cost) / risk.unit for r in results]
+    return [(result.earned(risk) - result.cost) / risk.unit for result in results]
 
 
 def before_costs(results: Sequence[Result]) -> list[Result]:
@@ -30,6 +30,10 @@ def before_costs(results: Sequence[Result]) -> list[Result]:
 def point_range(risk: Risk, *runs: Sequence[Result]) -> tuple[float, float]:
     """The least and the most that a question can earn, at costs like those of these runs."""
     worst, best = risk.extremes
+    if risk.is_by_row:  # an error that was not seen falls on a row that is answered, and not on the dearest of all
+        results = [result for run in runs for result in run]
+        worst = min([worst, *(r.earned(risk, "refused" if r.outcome == "refused" else "failed") for r in results)])
+        best = max([best, *(result.stakes(risk).extremes[1] for result in results)])
     dearest = max((result.cost for run in runs for result in run), default=0)
     return (worst - dearest) / risk.unit, best / risk.unit
 
@@ -51,7 +55,7 @@ def score(results: Sequence[Result], risk: Risk, price: Price | None = None) -> 
     read, written = (fmean(getattr(r.spend, kind) for r in results) for kind in ("input_tokens", "output_tokens"))
     fields: Score = {
         "S": fmean(earned) if risk.has_score else None,
-        "payoff": fmean(risk.earned(r.outcome, r.question.answer, r.best_guess) for r in results),
+        "payoff": fmean(result.earned(risk) for result in results),
         "interval": interval([results], risk),
         "n": n,
         "correct": counts["correct"],
@@ -115,10 +119,7 @@ def difference(first: Runs, second: Runs, risk: Risk) -> Difference:
 
 
 def _penalty(result: Result, risk: Risk) -> float:
-    truth = result.question.answer
-    return (
-        risk.earned("refused", truth, None) - risk.earned("failed", truth, None) if result.outcome == "failed" else 0.0
-    )
+    return result.earned(risk, "refused") - result.earned(risk) if result.outcome == "failed" else 0.0
 
 
 def over_refusing(results: Sequence[Result], risk: Risk) -> Difference:
@@ -143,7 +144,7 @@ def comparison(first: Runs, second: Runs, risk: Risk) -> Difference:
 
     `n` counts those questions, and `failed` the others. `from_failures` is what the failures would have added.
     """
-    rows, (worst, best) = min(len(first[0]), len(second[0])), point_range(risk)
+    rows, (worst, best) = min(len(first[0]), len(second[0])), point_range(risk, *first, *second)
     ours, theirs = where_both_ran(first, second)
     n = len(ours[0])
     # What is left after most rows have failed is no fair sample, and rules nothing out.
@@ -173,23 +174,24 @@ def losses(results: Sequence[Result], risk: Risk) -> dict[str, float]:
     def paid(result: Result, answers: bool) -> float:
         outcome: Outcome = "correct" if result.guess_is_right else "wrong"
         may_answer = risk.may_give(result.best_guess)
-        return risk.earned(outcome if answers and may_answer else "refused", result.question.answer, result.best_guess)
+        return result.earned(risk, outcome if answers and may_answer else "refused")
 
     def earned(answering: Sequence[bool]) -> float:
         return fmean(
-            risk.correct if result.outcome == "failed" else paid(result, answers)
+            result.stakes(risk).correct if result.outcome == "failed" else paid(result, answers)
             for result, answers in zip(results, answering, strict=True)
         )
 
     oracle = earned([bool(result.guess_is_right) for result in results])
     decided = earned([result.action == "answer" for result in results])
     if any(result.confidence is not None for result in results):
-        rational = earned([risk.favours_answering(result.confidence or 0.0) for result in results])
+        rational = earned([result.stakes(risk).favours_answering(result.confidence or 0.0) for result in results])
         middle = {"confidence": oracle - rational, "decision": rational - decided}
     else:
         middle = {"confidence_and_decision": oracle - decided}
     actual = fmean(points(results, risk)) * risk.unit
-    parts = {"knowledge": risk.correct - oracle, **middle, "failures": decided - actual}
+    perfect = fmean(result.stakes(risk).correct for result in results)
+    parts = {"knowledge": perfect - oracle, **middle, "failures": decided - actual}
     return {name: lost / risk.unit for name, lost in parts.items()}
 
 
@@ -197,10 +199,11 @@ def rational_refusal_rate(results: Sequence[Result], risk: Risk) -> float | None
     """The share that should be refused: fixed by the payoffs where it can be, else by the method's own confidence."""
     refusals = []
     for result in results:
-        if risk.threshold >= 1 or risk.blind_guess_gains(len(result.question.choices)):
-            refusals.append(risk.threshold >= 1)
+        its = result.stakes(risk)
+        if its.threshold >= 1 or its.blind_guess_gains(len(result.question.choices)):
+            refusals.append(its.threshold >= 1)
         elif result.confidence is not None:
-            refusals.append(not risk.favours_answering(result.confidence))
+            refusals.append(not its.favours_answering(result.confidence))
     return fmean(refusals) if refusals else None
 
 

@@ -53,10 +53,12 @@ def raw_results(
         text = text_of(question)
         reading, error = chain.read(question, choices, made.get(text), earlier.get(text))
         decision = Decision.failure(error, risk, reading.guess) if error else Decision.of(True, "", risk, *reading)
+        decision = chain.with_stakes(decision, risk, question) if risk.function else decision
         decision.reading = reading
         return decision
 
-    return runner.run(read, questions, Risk.parse(chain.risk).plain)
+    risk = Risk.parse(chain.risk)
+    return runner.run(read, questions, risk if risk.is_by_row else risk.plain)
 
 
 def fitted(chain: Chain, results: Sequence[Result], final_size: int = 0) -> Chain:
@@ -113,17 +115,22 @@ def capped(
     if max_error is None:
         described["notes"].append("The search also saw some of the rows that set this cap, so the 95% is approximate.")
         return variant(chain, caps=caps), described
-    # A curve alone can learn from these rows too. A table's actions follow from it, so there it stays as certified.
+    # A curve alone can learn from these rows too. Where the actions follow from it, it stays as certified.
     calibrator = chain.calibrator
-    if isinstance(calibrator, StageCalibrator) and not (calibrator.bias or calibrator.combiner or risk.is_by_label):
+    if isinstance(calibrator, StageCalibrator) and not (calibrator.bias or calibrator.combiner or _leaves_rows(risk)):
         calibrator = StageCalibrator.around(curve, runners_up=calibrator.runners_up)
     return variant(chain, caps=caps, calibrator=calibrator, expected_value=ExactExpectedValue()), described
 
 
+def _leaves_rows(risk: Risk) -> bool:
+    """Whether the payoffs refuse some rows that a threshold would answer."""
+    return risk.is_by_label or risk.is_by_row
+
+
 def _as_ruled(result: Result, risk: Risk, caps_errors: bool) -> Result:
     """A result that goes to a person whatever the caps say has no confidence."""
-    is_left_by_table = caps_errors and risk.is_by_label and result.action == "refuse"
-    return replace(result, raw=None) if is_left_by_table or not risk.may_give(result.best_guess) else result
+    is_left = caps_errors and _leaves_rows(risk) and result.action == "refuse"
+    return replace(result, raw=None) if is_left or not risk.may_give(result.best_guess) else result
 
 
 def _columns(results: Sequence[Result]) -> tuple[np.ndarray, np.ndarray]:

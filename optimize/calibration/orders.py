@@ -11,7 +11,7 @@ from demur.optimize.calibration.choice import LESSER_NOISE, NOISE, Merit, beats,
 from demur.optimize.calibration.folds import cross_fit
 from demur.optimize.calibration.regression import log_losses
 from demur.optimize.calibration.stack import Stack
-from demur.optimize.calibration.table import Order, Played, Table, play
+from demur.optimize.calibration.table import Order, Played, Table, play, priced
 from demur.programs.decider import Decider
 from demur.programs.handover import Handover, log_odds
 from demur.programs.scores import Beliefs, ByRow
@@ -124,7 +124,7 @@ class Weighing:
 
     def _tried(self, order: Order, informed: Beliefs) -> Candidate:
         played, risk = self.played(order, self.risk), self.risk
-        answering, refusing = risk.expected_by_row(informed, played.answer)
+        answering, refusing = priced(risk, self.rows.stakes).expected_by_row(informed, played.answer)
         expected = np.where(played.answered, answering, refusing) / risk.unit
         expected = np.where(played.failed, played.earned, expected)
         calls = [self.offers[at].makes_calls for at in order]

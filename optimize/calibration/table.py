@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -12,9 +12,10 @@ from demur.eval.scoring.runner import Result
 from demur.optimize.calibration.folds import group_numbers
 from demur.programs.decider import Decider, Outcome
 from demur.programs.decision import Belief, Guess
-from demur.programs.scores import NONE, ByRow, Candidates, Reading, Scores
+from demur.programs.scores import NONE, Beliefs, ByRow, Candidates, Reading, Scores
 from demur.question import Task
-from demur.risk import Risk
+from demur.risk import Risk, Stakes
+from demur.stakes import RowRisk
 
 Order = tuple[int, ...]  # stages, by their places in a table
 
@@ -33,9 +34,12 @@ class Table(ByRow):
     has_labels: bool = False  # whether each row has the same options
     has_answers: bool = True  # if not, nothing says whether two stages agree
     may_change_guess: bool = False  # false where more than the answer comes with a guess
+    stakes: np.ndarray | None = None  # [row, payoff], where each row has its own
 
     @classmethod
-    def of_results(cls, results: Sequence[Sequence[Result]], task: Task) -> tuple[Self, list[Candidates]]:
+    def of_results(
+        cls, results: Sequence[Sequence[Result]], task: Task, risk: Risk | None = None
+    ) -> tuple[Self, list[Candidates]]:
         """From each stage's raw results on the first of the same rows. Also gives each row's candidates."""
         questions = [result.question for result in max(results, key=len)]
         candidates = [Candidates(row.choices) for row in questions]
@@ -55,7 +59,8 @@ class Table(ByRow):
         scored = np.arange(len(questions))[:, None] < [len(its) for its in results]
         groups = group_numbers([task.group_of(row) for row in questions])
         is_bare = all(guess is None or guess.prediction is None for its in readings for guess, _ in its)
-        table = cls(scores, scored, costs, right, truth, groups, groups < 0, bool(task.labels), True, is_bare)
+        stakes = stakes_of(max(results, key=len), risk) if risk else None
+        table = cls(scores, scored, costs, right, truth, groups, groups < 0, bool(task.labels), True, is_bare, stakes)
         return table, candidates
 
     def __len__(self) -> int:
@@ -93,6 +98,41 @@ class Table(ByRow):
         return float(paid.mean()) if len(paid) else 0.0
 
 
+@dataclass(frozen=True, eq=False)
+class Priced(RowRisk):
+    """The payoffs of some rows, to decide and to score them all at once."""
+
+    stakes: Any = None
+
+    def weigh(self, beliefs: Beliefs) -> Stakes:
+        correct, wrong, refuse = self.stakes.T
+        pays = (self.expected_by_row(beliefs, beliefs.guess)[0] > refuse) | (wrong >= refuse)
+        return Stakes(beliefs.guess, pays, correct, wrong, refuse)
+
+    @property
+    def mildest(self) -> Stakes:
+        return Stakes(None, None, *self.stakes.T)
+
+    def expected_by_row(self, beliefs: Beliefs, answer: Any) -> tuple[Any, Any]:
+        correct, wrong, refuse = self.stakes.T
+        return wrong + (correct - wrong) * beliefs.chance_of(answer), refuse
+
+    def earned_by_row(self, right: Any, truth: Any, answer: Any) -> tuple[Any, Any, Any]:
+        correct, wrong, refuse = self.stakes.T
+        return np.where(right, correct, wrong), refuse, np.minimum(wrong, refuse)
+
+
+def stakes_of(results: Sequence[Result], risk: Risk) -> np.ndarray | None:
+    each = (result.stakes(risk) for result in results)
+    return np.array([(its.correct, its.wrong, its.refuse) for its in each]).reshape(-1, 3) if risk.is_by_row else None
+
+
+def priced(risk: Risk, stakes: np.ndarray | None) -> Risk:
+    if stakes is None or not isinstance(risk, RowRisk):
+        return risk
+    return Priced(risk.correct, risk.wrong, risk.refuse, is_scaled=risk.is_scaled, stakes=stakes)
+
+
 def reading_of(result: Result) -> Reading:
     if result.reading or result.confidence is None:
         return result.reading or Reading(None, None)
@@ -126,6 +166,7 @@ class Played(ByRow):
 
 def play(decider: Decider, table: Table, risk: Risk, order: Order = (0,)) -> Played:
     """Decide the rows as if their stages were asked one by one."""
+    risk = priced(risk, table.stakes)
     outcome = decider.run(lambda number: table.scores[order[number]], risk, len(table))
     answer, answered = risk.weigh(outcome.beliefs).answer, decider.answers(outcome.beliefs, risk)
     right = table.is_right(answer)

@@ -1,7 +1,7 @@
 """Score a trial on validation questions, with its calibrator fitted out of fold, and pick among trials."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from statistics import fmean
 
@@ -15,7 +15,7 @@ from demur.optimize.calibration.chain import raw_results, variant
 from demur.optimize.calibration.choice import LESSER_NOISE, Merit
 from demur.optimize.calibration.diagnosis import diagnose
 from demur.optimize.calibration.folds import cross_fit
-from demur.optimize.calibration.table import Table, reading_of
+from demur.optimize.calibration.table import Table, priced, reading_of, stakes_of
 from demur.programs.calibrator import Uncalibrated
 from demur.programs.chain import Chain
 from demur.programs.decision import Decision
@@ -97,9 +97,10 @@ def assess(
     earned = np.array(points(before_costs(results), risk))
     if max_error is not None:
         dropped = answered & ~_within_cap(chances, max_error)
-        refusing = [risk.earned("refused", row.answer, None) / risk.unit for row in questions]
+        refusing = [result.earned(risk, "refused") / risk.unit for result in results]
         answered, earned = answered & ~dropped, np.where(dropped, refusing, earned)
     # A last step that departs from the arithmetic may know more than the probability, so there its earnings count.
+    risk = priced(risk, stakes_of(results, risk))
     stakes = risk.weigh(held_out)
     is_foretold = answered & (stakes.pays | isinstance(chain.expected_value, ExactExpectedValue))
     expected = np.where(is_foretold, risk.expected_by_row(held_out, stakes.answer)[0] / risk.unit, earned)
@@ -178,11 +179,12 @@ def _decided(
     risk = Risk.parse(chain.risk)
 
     def conclude(row: int, question: Asked, choices: list[str], risk: Risk) -> Decision:
-        return chain.conclude(
-            text_of(question), choices, reading_of(raw[row]), beliefs[row : row + 1], candidates[row], risk
-        )
+        reading, stakes = reading_of(raw[row]), raw[row].priced or risk
+        return chain.conclude(text_of(question), choices, reading, beliefs[row : row + 1], candidates[row], stakes)
 
     def decide(row: int) -> Result:
-        return raw[row] if raw[row].error else runner.decide_untraced(partial(conclude, row), raw[row].question, risk)
+        if raw[row].error:
+            return raw[row]
+        return replace(runner.decide_untraced(partial(conclude, row), raw[row].question, risk), priced=raw[row].priced)
 
     return runner.each(decide, range(len(raw)), is_quick=not chain.expected_value.predictors())

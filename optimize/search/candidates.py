@@ -236,7 +236,7 @@ class Space:
         reasoning = (is_checked or (recipe.reasoning and self.reasoning)) and not own_answer
         usable = [name for name in self._usable(reasoning) if not (is_checked and name == SAME_REPLY)]
         signal = recipe.signal if recipe.signal in usable else "stated" if usable else "custom"
-        by_table = self.risk.is_by_label  # the model is told only the three payoffs
+        by_table = self.risk.is_by_label or self.risk.is_by_row  # the model is told only the three payoffs
         decision = "arithmetic" if by_table or self._module else recipe.decision
         decision = "custom" if "expected_value" in self.parts else decision
         spare = self.most_calls - Recipe(signal=signal, decision=decision).calls

@@ -110,7 +110,7 @@ def tune(
     seed: int,
 ) -> Chain:
     """The student with the demonstrations and instructions that the named optimizer settles on."""
-    shifted = shifted_metric(Risk.parse(student.risk), runner.match)
+    shifted = shifted_metric(Risk.parse(student.risk).for_row(None), runner.match)
 
     def scorer(gold: Any, pred: Any, trace: Any = None, pred_name: Any = None, pred_trace: Any = None) -> float | bool:
         runner.tick()

@@ -108,7 +108,9 @@ class RiskSearch(Teleprompter):
 
         def program(trial: FrozenTrial) -> Chain:
             record = program_file.from_state(trial.user_attrs["program"], "The study's trial")
-            return program_file.to_chain(record, parts, self.own_signals)
+            chain = program_file.to_chain(record, parts, self.own_signals)
+            chain.risk = risk  # with any function
+            return chain
 
         winner = self._leader(study)
         trials = [_trial(trial.user_attrs) for trial in finished(study)]

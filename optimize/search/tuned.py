@@ -27,7 +27,8 @@ def finish_tuned(tuned: Chain, first: Found, validation: Sequence[Question], run
         by_token = {"answer": answer, "confidence": TokenProbability(), "expected_value": ExactExpectedValue()}
         variants["tuned, calibrated token probability"] = _with(tuned, by_token), True
     variants["tuned, calibrated stated confidence"] = _with(tuned, {"expected_value": ExactExpectedValue()}), True
-    if not Risk.parse(tuned.risk).is_by_label:  # the model is told only the three payoffs
+    risk = Risk.parse(tuned.risk)
+    if not (risk.is_by_label or risk.is_by_row):  # the model is told only the three payoffs
         variants["tuned"] = _with(tuned, {}), False
 
     chains, trials, ran_out = [first.winner], list(first.trials), False

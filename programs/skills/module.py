@@ -1,27 +1,31 @@
 """The first skill done another way: the user's own DSPy module answers, with its own prompts."""
 
-import asyncio
-import contextvars
 import inspect
 import traceback
 import warnings
 from collections.abc import Collection, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import dspy
 
 from demur.errors import DemurError, InputError
 from demur.models.failures import redacted
 from demur.models.model import TOP_TOKENS
+from demur.programs.calls import Call, awaited
 from demur.programs.decision import Guess
-from demur.programs.inputs import Asked, Inputs, as_text
-from demur.programs.method import CALLERS_LOOP
+from demur.programs.gate import holding
+from demur.programs.inputs import Asked, Inputs, as_plain, as_text
 from demur.signatures.adapter import UnreadableReply
 from demur.signatures.fields import field_probabilities
 
 Trace = list[tuple[dspy.Predict, dict[str, Any], dspy.Prediction]]
+
+
+class Run(NamedTuple):
+    prediction: dspy.Prediction
+    trace: Trace
+    calls: list[Call]
 
 
 class ModuleFailure(dspy.DSPyError):
@@ -89,25 +93,27 @@ class OwnModule(dspy.Module):
     def forward(self, question: Asked, choices: list[str]) -> Guess:
         if not isinstance(question, Inputs):
             raise InputError(f"This program takes its module's inputs: {', '.join(self.inputs)}.")
-        prediction, trace = self.run(question)
+        prediction, trace, calls = self.run(question)
         answer = as_text(prediction[self.output])
         if choices and answer not in choices:
             raise UnreadableReply(f"The module's {self.output} is {answer[:80]!r}, which is not one of the labels.")
-        probabilities = self._probabilities(trace, answer, choices) if self.logprobs else {}
+        probabilities = _probabilities(trace, self.output, answer, choices) if self.logprobs else {}
+        if calls and probabilities:  # another label would have come with other calls, so it is no rival
+            probabilities = {answer: probabilities[answer] * _probability_of_calls(trace, calls, answer)}
         reasoning = str(prediction.get("reasoning") or "")
-        return Guess(answer, reasoning, probabilities, prediction=prediction, inputs=question)
+        return Guess(answer, reasoning, probabilities, prediction=prediction, inputs=question, calls=calls)
 
-    def run(self, question: Inputs) -> tuple[dspy.Prediction, Trace]:
+    def run(self, question: Inputs) -> Run:
         if (adapter := adapter_in_use()) != self.adapter:
             message = f"This program was calibrated under DSPy's {self.adapter}, and is running under {adapter}."
             warnings.warn(message, OtherAdapterWarning, stacklevel=1)
         trace: Trace = []
         model = dspy.settings.lm
         try:
-            with dspy.context(trace=trace, demur_model=model, lm=self.other_lm or model):
+            with dspy.context(trace=trace, demur_model=model, lm=self.other_lm or model), holding() as calls:
                 is_async = not hasattr(type(self.module), "forward")
                 prediction = (
-                    _awaited(self.module.acall(**question.values)) if is_async else self.module(**question.values)
+                    awaited(self.module.acall(**question.values)) if is_async else self.module(**question.values)
                 )
         except (DemurError, dspy.LMError):
             raise
@@ -118,15 +124,33 @@ class OwnModule(dspy.Module):
             raise ModuleFailure(f"The module gave no {self.output!r}: it returned {gave}. Name its output field.")
         if prediction[self.output] is None:
             raise ModuleFailure(f"The module's {self.output!r} is None, so there is no answer to weigh.")
-        return prediction, trace
+        if "calls" not in prediction:  # no output, so that it is never taken for one
+            vars(prediction)["calls"] = calls
+        return Run(prediction, trace, calls)
 
-    def _probabilities(self, trace: Trace, answer: str, labels: Sequence[str]) -> dict[str, float]:
-        """From the last call that wrote this value: in a field of that name or another, or in a tool call."""
-        writings = [(step, name) for *_, step in reversed(trace) for name in step if name != "logprobs"]
-        named = [(step, name) for step, name in writings if name == self.output]
-        same = (writing for writing in (*named, *writings) if as_text(writing[0][writing[1]]) == answer)
-        step, name = next(same, named[0] if named else (trace and trace[-1][2], self.output))
-        return field_probabilities(step.get("logprobs") or (), name, answer, labels) if step else {}
+
+def _probabilities(trace: Trace, output: str, answer: str, labels: Sequence[str] = ()) -> dict[str, float]:
+    """From the last call that wrote this value: in a field of that name or another, or in a tool call."""
+    writings = [(step, name) for *_, step in reversed(trace) for name in step if name != "logprobs"]
+    named = [(step, name) for step, name in writings if name == output]
+    same = (writing for writing in (*named, *writings) if as_text(writing[0][writing[1]]) == answer)
+    step, name = next(same, named[0] if named else (trace and trace[-1][2], output))
+    return field_probabilities(step.get("logprobs") or (), name, answer, labels) if step else {}
+
+
+def _probability_of_calls(trace: Trace, calls: Sequence[Call], answer: str) -> float:
+    """Of each argument that the model wrote, in the last step that did. What the module's own code made is certain."""
+    probability = 1.0
+    for name, value in ((name, as_text(value)) for call in calls for name, value in call.arguments.items()):
+        wrote = (step for step in reversed(trace) if _holds(as_plain({**step[2], "logprobs": None}), value))
+        if value != answer and (step := next(wrote, None)):
+            probability *= _probabilities([step], name, value).get(value, 1.0)
+    return probability
+
+
+def _holds(outputs: Any, value: str) -> bool:
+    parts = outputs.values() if isinstance(outputs, dict) else outputs if isinstance(outputs, list) else ()
+    return as_text(outputs).removesuffix(".0") == value.removesuffix(".0") or any(_holds(one, value) for one in parts)
 
 
 def module_of(method: Any) -> OwnModule | None:
@@ -175,14 +199,6 @@ def inputs_of(module: dspy.Module) -> dict[str, bool]:
 
 def adapter_in_use() -> str:
     return type(dspy.settings.adapter).__name__ if dspy.settings.adapter else dspy.XMLAdapter.__name__
-
-
-def _awaited(call: Any) -> Any:
-    """On the loop of a caller that awaits, whose clients the module may hold; else on a loop and thread of its own."""
-    if loop := CALLERS_LOOP.get():
-        return asyncio.run_coroutine_threadsafe(call, loop).result()
-    with ThreadPoolExecutor(1) as pool:
-        return pool.submit(contextvars.copy_context().run, asyncio.run, call).result()
 
 
 def _described(error: Exception) -> str:

@@ -36,6 +36,7 @@ from demur.question import Task
 from demur.released.formats import upgraded
 from demur.released.memory import Adviser, Memory, SavedAdviser, SavedMemory
 from demur.risk import Risk
+from demur.stakes import RowRisk, name_of
 
 FORMAT = 4  # `upgraded` brings older files to it
 SKILLS = ("answer", "confidence", "expected_value")
@@ -120,10 +121,16 @@ class _Stage(Record):
     confidence: Annotated[Record, BeforeValidator(_as_confidence)]
 
 
+class _ByRow(Record):
+    function: str | None  # for messages: nothing is imported by it
+    is_scaled: bool
+
+
 class SavedProgram(Record):
     format: Literal[1, 2, 3, 4]
     model: ModelCard
     risk: Risk
+    by_row: _ByRow | None = None  # then `risk` holds the usual payoffs
     task: Task
     payoffs: list[Cell] = Field(default_factory=list)
     refuse_labels: list[str] = Field(default_factory=list)
@@ -141,6 +148,8 @@ class SavedProgram(Record):
 
     @property
     def stakes(self) -> Risk:
+        if self.by_row:
+            return RowRisk(**asdict(self.risk), is_scaled=self.by_row.is_scaled)
         return with_table(self.risk, list(self.task.labels), self.payoffs, self.refuse_labels)
 
     @property
@@ -191,6 +200,8 @@ def to_state(
         "takes_blind_gains": chain.takes_blind_gains,
         "fitted_on": sorted(fitted_on),
     }
+    if isinstance(risk := chain.risk, RowRisk):
+        state["by_row"] = {"function": risk.function and name_of(risk.function), "is_scaled": risk.is_scaled}
     if offered:
         state["offered"] = offered
     if reference:

@@ -8,7 +8,7 @@ from demur.eval.reports import plots, verdict
 from demur.eval.reports.cascade import cascade_table
 from demur.eval.reports.compile.notes import memory_notes, testing_notes
 from demur.eval.reports.compile.routing import first_screen, routing_report, routing_tables
-from demur.eval.reports.compile.tables import main_table, page_tables
+from demur.eval.reports.compile.tables import main_table, page_tables, risk_in_words
 from demur.eval.reports.files import REPORT_FORMAT, Section, as_json, page, rendered, write_together
 from demur.eval.reports.tables import reasoning_caption
 from demur.eval.scoring.intervals import rows_to_settle
@@ -51,6 +51,8 @@ def held_out_report(run: RunFields, results: Results, program: Program, risk: Ri
         notes.insert(0, verdict.against_previous(differences["previous"], len({r.question for r in compiled})))
     if run.get("weighted"):
         notes.append(verdict.weighted_note(len({result.question for result in compiled}), len(compiled)))
+    if "stakes" in run:
+        notes.append(f"Each row is decided and scored at its own payoffs, from {run['stakes']}.")
     notes += testing_notes(run)
     if "memory" in run:
         on_test = (
@@ -85,7 +87,7 @@ def held_out_report(run: RunFields, results: Results, program: Program, risk: Ri
 
     answering = always_answering(compiled, risk)
     versus_answering = comparison([compiled], [answering], risk)
-    refusing = fmean(risk.earned("refused", result.question.answer, None) for result in compiled)
+    refusing = fmean(result.earned(risk, "refused") for result in compiled)
     sentence = verdict.verdict(
         methods["compiled"],
         differences.get("chain") or differences.get("module"),
@@ -149,7 +151,7 @@ def write_outputs(
     sections.append(Section(page_tables(report), pictures))
     first = first_screen(report, results["compiled"], risk) if routes else None
     source = report["model"] if program.calls_a_model else "a memory"
-    title = f"demur: {source} on {report['test_data'] or report['data']} at risk {report['risk']}"
+    title = f"demur: {source} on {report['test_data'] or report['data']} at {risk_in_words(report)}"
     predictions = ([name, *result.as_row()] for name, found in results.items() for result in found)
     state = program.dump_state()
     report["program_checksum"] = state["checksum"]

@@ -113,6 +113,7 @@ def first_screen(report: CompileReport, results: Sequence[Result], risk: Risk) -
     rated = [r for r in results if r.confidence is not None and not r.error and risk.may_give(r.best_guess)]
     complications = {
         "your payoffs by label": getattr(risk, "table", ()),
+        "each row's own stakes": risk.is_by_row,
         "the caps": report["caps"],
         "the cost of the calls": any(result.cost for result in results),
     }

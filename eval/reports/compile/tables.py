@@ -13,12 +13,16 @@ from demur.eval.reports.tables import (
 )
 from demur.eval.scoring.score import headline, headline_interval
 from demur.reports import CompileReport, SearchReport, TrialReport
-from demur.risk import OUTCOMES, Risk
+from demur.risk import OUTCOMES
+
+
+def risk_in_words(report: CompileReport) -> str:
+    return "each row's own stakes" if "stakes" in report else f"risk {report['risk']}"
 
 
 def main_table(report: CompileReport) -> Table:
-    risk, n = Risk.parse(report["risk"]), report["split"]["test"]
-    measure = "S" if risk.has_score else "Mean payoff"
+    n = report["split"]["test"]
+    measure = "Mean payoff" if report["methods"]["compiled"]["S"] is None else "S"
     measure += " after costs" * ("after_call_cost" in report["methods"]["compiled"])
     rows = [
         [
@@ -41,7 +45,7 @@ def main_table(report: CompileReport) -> Table:
     caption += "'uncapped' is the compiled program without its caps. " * ("uncapped" in report["methods"])
     caption += "'answer everything' gives all of the compiled program's guesses. " * ("answer_everything" in report)
     return Table(
-        f"{n:,} held-out questions at risk {report['risk']}",
+        f"{n:,} held-out questions at {risk_in_words(report)}",
         ["Method", measure, "95% interval", "Questions", "Right", "Wrong", "Refused", "Failed"],
         rows,
         caption + reasoning_caption(report["reasoning"]) * ("chain" in report["methods"]),
