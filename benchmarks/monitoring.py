@@ -64,7 +64,7 @@ def read(path: Path) -> list[dict[str, str]]:
 
 
 def world_of(log: str, program: str, right: list[bool], is_new: list[bool]) -> World:
-    shipped = open_shipped(program)
+    [shipped] = open_shipped(program)
     return World(shipped, tabulate(LogFile(Path(log), shipped).decisions(), shipped), np.array(right), np.array(is_new))
 
 

@@ -18,9 +18,9 @@ from scipy.special import softmax
 from demur import Risk
 from demur.eval.scoring.score import score
 from demur.optimize.planning import make_plan
-from demur.optimize.publish import program_of
+from demur.optimize.publish import as_shipped, program_of
 from demur.optimize.selection import find_program
-from demur.optimize.steps import apply_caps, score_on_test
+from demur.optimize.steps import apply_caps, by_period, score_on_test
 from demur.options import CompileOptions
 from demur.programs.program import Program
 
@@ -69,7 +69,8 @@ def compiled(rows: pandas.DataFrame, **options: object) -> tuple[Program, dict]:
         plan = make_plan(CompileOptions(rows, risk=RISK, memory_only=True, embedder=embed, **options))
         found, _ = apply_caps(plan, find_program(plan, lambda *_: None))
         results, _ = score_on_test(plan, found, {"compiled": found.winner})
-    return program_of(plan, found), score(results["compiled"], RISK)
+        results = by_period(plan, found, results)
+    return program_of(plan, found, as_shipped(plan, found)), score(results["compiled"], RISK)
 
 
 def run(rows: pandas.DataFrame, new: pandas.DataFrame, seed: int) -> dict[str, float]:

@@ -21,6 +21,12 @@ def _wants_a_model(o: "CompileOptions") -> bool:
     return bool(o.model or o.model_cost or o.signals or o.storage) or _has_own_skills(o) or _uses_dspys(o)
 
 
+def _needs_one_answer(o: "CompileOptions") -> bool:
+    has_several_models = isinstance(o.model, list | tuple) and len(o.model) > 1
+    return bool(has_several_models or o.model_cost or o.parts) or _uses_dspys(o)
+
+
+NO_REFIT = "--from and compare take only a program with one output, and one label to a row."
 IN_COMPILE: dict[str, Callable[["CompileOptions"], object]] = {
     "--metric, --output and --pass-mark are for a module of your own. Give --module too.": lambda o: (
         o.module is None and (o.metric or o.output or o.pass_mark or o.validation_data)
@@ -45,6 +51,13 @@ IN_COMPILE: dict[str, Callable[["CompileOptions"], object]] = {
         o.memory_only and (_wants_a_model(o) or not o.memory)
     ),
     "A memory holds your rows, so --memory-only does not go with --no-demos.": lambda o: o.memory_only and not o.demos,
+    "Several outputs, or several labels to a row, take one --model, and no --optimizer, --model-cost or parts.": (
+        lambda o: (o.outputs or o.label_separator) and _needs_one_answer(o)
+    ),
+    NO_REFIT: lambda o: o.from_program and (o.outputs or o.label_separator),
+    "--label-separator is for a file's labels, so it does not go with --module or --free-text.": lambda o: (
+        o.label_separator and (o.module is not None or o.free_text or o.match)
+    ),
     "--max-error decides by a certified threshold, so it cannot use your expected_value part.": lambda o: (
         o.max_error is not None and "expected_value" in (o.parts or {})
     ),
@@ -55,9 +68,11 @@ CAPS_ON_OWN_PAYOFFS = "This program's error cap was certified for its own payoff
 CAPS_ON_OWN_SKILLS = "This program's caps were certified for its own skills. Compile again with your parts."
 POLICY_CAPS = "A policy cannot have both caps and payoffs by label. Drop one, or use `demur compile`, which can."
 TABLE_OR_FUNCTION = "A risk function sees the answer and prices it, so it takes no --payoffs or --refuse-label."
-ONE_FIELD = "Payoffs by field need several outputs: repeat --answer-column, or --output for a module."
+ONE_FIELD = "Payoffs or caps by field need several outputs: repeat --answer-column, or --output for a module."
+ONE_OUTPUT = "Only compile takes several outputs. Give one --answer-column."
+NO_TABLE_FOR_FIELDS = "Several outputs take three payoffs for each field, and no --payoffs or --refuse-label."
 ELSEWHERE: tuple[str, ...] = (KEEPS_PROMPTS, KEEPS_MEMORY, CAPS_ON_OWN_PAYOFFS, CAPS_ON_OWN_SKILLS, POLICY_CAPS)
-ELSEWHERE += (TABLE_OR_FUNCTION, ONE_FIELD)
+ELSEWHERE += (TABLE_OR_FUNCTION, ONE_FIELD, ONE_OUTPUT, NO_TABLE_FOR_FIELDS)
 
 
 def check_together(options: "CompileOptions") -> None:

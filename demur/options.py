@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from demur.programs.signals.own import CheckerFunction
 
 File = str | os.PathLike[str]
+Cap = Any  # a share, or a mapping of those by field, or None
 
 DEFAULT_OPTIMIZER = "optuna"
 MODEL_HELP = "A DSPy name such as openai/gpt-4o-mini, or a .gguf file. Default: the embedded model."
@@ -83,10 +84,14 @@ class OwnCode:
 class Judging:
     panel: ClassVar[str] = OwnCode.panel
 
-    metric: Callable[..., Any] | str | None = flag(
-        None, str, "The module's DSPy metric, as package.file:function. Default: the output matches the row's."
+    metric: Any = flag(
+        None,
+        list[str],
+        "The module's DSPy metric, as package.file:function or FIELD=…. Default: the output matches the row's.",
     )
-    output: str | None = flag(None, str, "The module's output field. Default: answer, or else its last.")
+    output: str | Sequence[str] | None = flag(
+        None, list[str], "The module's output field. Repeat it for several. Default: answer, or else its last."
+    )
     pass_mark: float | None = flag(None, float, "The lowest score that is right, for a metric that gives fractions.")
     validation_data: Any = None
 
@@ -134,8 +139,8 @@ class Spending:
 class Capping:
     panel: ClassVar[str] = "Guarantees"
 
-    max_error: float | None = flag(None, float, "A cap on the error rate among answers, such as 0.05.")
-    max_refusals: float | None = flag(None, float, "A cap on the share refused, such as 0.2.")
+    max_error: Cap = flag(None, list[str], "A cap on the error rate among answers, such as 0.05; or FIELD=0.05.")
+    max_refusals: Cap = flag(None, list[str], "A cap on the share refused, such as 0.2; or FIELD=0.2.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -169,6 +174,7 @@ class Routing:
     embedder: EmbedderLike = flag(
         None, str, "The memory's embedder: a folder, a hub id, a DSPy name, or none. Default: a small local one."
     )
+    label_separator: str = flag("", str, "A cell holds several labels, with this between them, such as |.")
     payoffs: Any = flag(None, Path, PAYOFFS_HELP)
     refuse_labels: Sequence[str] = flag((), list[str], REFUSE_LABEL_HELP, "--refuse-label")
 
@@ -184,6 +190,12 @@ class CompileOptions(Judging, OwnCode, Spending, Search, Capping, Routing, Readi
     auto: str | None = flag(None, str, "light, medium or heavy. Default: medium; light if embedded.")
     seed: int = flag(0, int, "Fixes the split, the shuffles and the search.")
     out: File = flag("compiled", Path, "The folder for the program and its reports.")
+
+    @property
+    def outputs(self) -> tuple[str, ...]:
+        """Their names, where there are several."""
+        named = self.output if self.module is not None else self.layout and self.layout.answer_column
+        return tuple(dict.fromkeys(named)) if isinstance(named, list | tuple) and len(set(named)) > 1 else ()
 
 
 @dataclass(frozen=True, kw_only=True)

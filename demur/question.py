@@ -1,10 +1,11 @@
 """A question, the task that it belongs to, and how options are named."""
 
 import hashlib
+import json
 import re
 import string
 import unicodedata
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -17,6 +18,7 @@ MAX_LABELS = 200  # that a model is shown at once
 MAX_MEMORY_LABELS = 2000
 MAX_QUESTION_CHARACTERS = 1_000_000
 FOUND = "\0"  # opens the name of a group of near copies, which no column gave
+NOT_PRESENT = "(not present)"  # the answer for a field that a record lacks
 
 Matcher = Callable[[str, Sequence[str]], bool]
 """Judges a free-text answer, given the accepted ones."""
@@ -45,6 +47,10 @@ class Question:
     group: str = field(default="", compare=False, repr=False, kw_only=True)  # shared by rows that are not independent
     time: float | None = field(default=None, compare=False, repr=False, kw_only=True)  # orders the rows
     risk: Risk | None = field(default=None, compare=False, repr=False, kw_only=True)  # its own payoffs
+    is_exact: bool = field(default=False, compare=False, repr=False, kw_only=True)  # no other spelling is right
+    output: str = field(default="", repr=False, kw_only=True)  # its name, if it is one field of a record
+    # Of a record with several outputs: a row for each field that is labelled.
+    fields: Mapping[str, "Question"] | None = field(default=None, compare=False, repr=False, kw_only=True)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "choices", tuple(self.choices))
@@ -59,9 +65,13 @@ class Question:
         """What a method is called with."""
         return self.question
 
+    def of(self, output: str) -> "Question":
+        """That field of a record; or itself."""
+        return self.fields[output] if self.fields else self
+
     def is_right(self, guess: str, match: Matcher | None = None, prediction: Any = None) -> bool:
         """`prediction` is all that a module gave, for a row that is judged by a metric."""
-        if self.choices:
+        if self.choices or self.is_exact:
             return guess == self.answer
         try:
             return bool((match or normalised_match)(guess, (self.answer or "", *self.also_accepted)))
@@ -80,6 +90,39 @@ class Task:
     question_columns: tuple[str, ...] = field(default=(), compare=False, repr=False)
     # A program of format 1 or 2 was calibrated on prompts that give every label a key, so it keeps them.
     first_naming: bool = field(default=False, compare=False, repr=False)
+    # Labels of which a row may have several. Its answer is then free text, as `as_set` writes it.
+    tags: Mapping[str, str] = field(default_factory=dict, repr=False)
+    separator: str = field(default="", repr=False)  # between those, in a cell
+    output: str = field(default="", repr=False)  # its name, if it is one field of a record
+    fields: Mapping[str, "Task"] = field(default_factory=dict, repr=False)  # of a record with several outputs
+
+    @property
+    def parts(self) -> list["Task"]:
+        """Each field's task; or itself."""
+        return list(self.fields.values()) or [self]
+
+    @property
+    def vocabulary(self) -> Mapping[str, str]:
+        """What its answers are made of, unless they are open."""
+        return self.labels or self.tags
+
+    @property
+    def has_vocabulary(self) -> bool:
+        return all(part.vocabulary for part in self.parts)
+
+    @property
+    def for_signals(self) -> "Task":
+        """The fields of a record share their signals' prompts."""
+        return Task(self.instructions, free_text=True) if self.output else self
+
+    def labels_in(self, answer: str) -> list[str]:
+        return list(json.loads(answer)) if self.tags else [answer]
+
+    def typed(self, answer: str | None) -> Any:
+        """An answer as a caller gets it."""
+        if answer is None or (self.output and answer == NOT_PRESENT):
+            return None
+        return self.labels_in(answer) if self.tags else answer
 
     def question_in(self, request: Mapping[str, Any]) -> object:
         """A request's `question`, or else what it holds under the column or columns that were compiled from."""
@@ -132,6 +175,16 @@ class Task:
             return []
         check_options(given)
         return given
+
+
+def as_set(labels: Iterable[str]) -> str:
+    """Several labels as one answer."""
+    return json.dumps(sorted(set(labels)), ensure_ascii=False)
+
+
+def is_absent(text: str) -> bool:
+    """As people and models write that a field has no value."""
+    return fold(text).strip("().") in ("", "null", "none", "n/a", "not present")
 
 
 def joined(parts: Mapping[str, object]) -> str:

@@ -128,6 +128,7 @@ class Settings(TypedDict):
     embedder: NotRequired[str]
     model_cost: NotRequired[str]
     module: NotRequired[str]
+    outputs: NotRequired[list[str]]  # where there are several
 
 
 class SplitSizes(TypedDict):
@@ -289,6 +290,34 @@ class Prompt(TypedDict):
     messages: list[dict[str, str]]
 
 
+class RecordsReport(TypedDict):
+    """Of whole records, where there are several outputs. The counts are for 1,000 of them."""
+
+    summary: str
+    n: int
+    untouched: float  # the share with no field to review
+    untouched_interval: Interval
+    to_review: float  # fields
+    to_review_interval: Interval
+    untouched_with_errors: float
+    untouched_with_errors_interval: Interval
+
+
+class FieldReport(Verdict, total=False):
+    """One of several outputs. With no test row it has no figures."""
+
+    risk: str
+    methods: dict[str, Score]
+    refuse_everything: Baseline
+    answer_everything: Score
+    compiled_minus: dict[str, Difference]
+    labels: list[LabelRow]
+    caps: CapsReport | None
+    memory: MemoryReport
+    routing: RoutingReport
+    all_test_rows: Score
+
+
 class CompileReport(RunFields, Verdict):
     format: int
     program_checksum: NotRequired[str]
@@ -307,6 +336,8 @@ class CompileReport(RunFields, Verdict):
     routing: NotRequired[RoutingReport]
     cascade: NotRequired[CascadeReport]
     usage_by_model: NotRequired[list[Usage]]
+    fields: NotRequired[dict[str, FieldReport]]  # then the other figures are of all fields together, for one field
+    records: NotRequired[RecordsReport]
 
 
 # demur calibrate

@@ -37,7 +37,7 @@ class RowRisk(Risk):
             name: float(f"{fmean(getattr(risk, name) for risk in risks):.3g}") for name in ("wrong", "refuse")
         }
         earned = {risk.correct for risk in risks}
-        is_scaled = len(earned) == 1 and not any(one.function for one in (self, *risks))
+        is_scaled = len(earned) == 1 and not self.function and not any(risk.function for risk in risks)
         correct = earned.pop() if is_scaled else float(f"{fmean(risk.correct for risk in risks):.3g}")
         return replace(self, correct=max(correct, payoffs["wrong"]), is_scaled=is_scaled, **payoffs)
 
@@ -57,15 +57,13 @@ class FieldRisk(RowRisk):
 
     by_field: Mapping[str, Risk] = field(default_factory=dict, hash=False)
 
-    def of_field(self, name: str) -> Risk | None:
-        return self.by_field.get(name) or self.by_field.get(EVERY)
+    def for_row(self, own: Risk | None) -> Risk:
+        return by_field({name: its.for_row(of_field(own, name)) for name, its in self.by_field.items()})
 
     def given(self, request: Risk) -> Risk:
         """What a request leaves open stays as it is."""
-        own = as_by_field(request).by_field
-        if unknown := own.keys() - {*self.by_field, EVERY}:
-            raise InputError(f"The risk names {min(unknown)!r}, and the fields are {', '.join(self.by_field)}.")
-        return by_field({name: own.get(name) or own.get(EVERY) or its for name, its in self.by_field.items()})
+        own = for_each("risk", as_by_field(request).by_field, list(self.by_field))
+        return by_field({name: own[name] or its for name, its in self.by_field.items()})
 
     def __str__(self) -> str:
         shown = [str(risk) for risk in self.by_field.values()]
@@ -84,13 +82,17 @@ def as_by_field(risk: Risk) -> FieldRisk:
     return risk if isinstance(risk, FieldRisk) else by_field({EVERY: risk})
 
 
+def of_field(risk: Risk | None, name: str) -> Risk | None:
+    return risk.by_field.get(name) or risk.by_field.get(EVERY) if isinstance(risk, FieldRisk) else risk
+
+
 def parse_risk(risk: AnyRisk | None) -> Risk:
     """As `Risk.parse`, or a function, or payoffs by field: a mapping, or text such as "1,-4; total=1,-20"."""
     if isinstance(risk, Risk):
         return risk
     if callable(risk):
         return RowRisk(0, -1, pricing=risk)
-    named = by_name(risk) if isinstance(risk, str | list | tuple) and "=" in str(risk) else risk
+    named: Any = by_name(risk) if isinstance(risk, str | list | tuple) and "=" in str(risk) else risk
     if isinstance(named, Mapping) and named and not named.keys() <= {"correct", "wrong", "refuse"}:
         return by_field({name: parse_risk(its) for name, its in named.items()})
     return Risk.parse(risk)  # type: ignore[arg-type]
@@ -100,6 +102,18 @@ def by_name(given: str | Sequence[Any]) -> dict[str, str]:
     """From texts that are each VALUE or NAME=VALUE. As with any flag, the last counts."""
     parts = (part.rpartition("=") for part in (given.split(";") if isinstance(given, str) else map(str, given)))
     return {name.strip() or EVERY: value.strip() for name, _, value in parts}
+
+
+def functions_of(risk: Risk) -> dict[str, Pricing]:
+    return {name: its.function for name, its in as_by_field(risk).by_field.items() if its.function}
+
+
+def for_each(setting: str, given: Any, outputs: Sequence[str]) -> dict[str, Any]:
+    """From one value for all fields, or a mapping by field."""
+    values = given if isinstance(given, Mapping) else {EVERY: given}
+    if unknown := values.keys() - {*outputs, EVERY}:
+        raise InputError(f"The {setting} names {min(unknown)!r}, and the fields are {', '.join(outputs)}.")
+    return {name: values.get(name, values.get(EVERY)) for name in outputs}
 
 
 def name_of(function: Pricing) -> str:

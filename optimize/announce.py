@@ -17,7 +17,8 @@ def announce(job: Plan, max_calls: int | None) -> PlanReport:
     """Print the plan, and return it as the first fields of the report."""
     rows, dataset, options = job.split, job.dataset, job.options
     total = len(dataset.questions) + len(dataset.held_out or ())
-    kind = f", {len(dataset.task.labels)} labels" if dataset.task.labels else ""
+    kind = f", {len(dataset.task.vocabulary)} labels" if dataset.task.vocabulary else ""
+    kind += ", several to a row" * bool(dataset.task.tags)
     say(f"Data: {dataset.name}, {total:,} rows{kind} ({dataset.read_from}).")
     if job.new_labels:
         say(f"New labels: {', '.join(job.new_labels)}.")

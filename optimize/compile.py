@@ -14,16 +14,19 @@ if __name__ == "__main__":  # before the slow imports, so that --help and mistak
 from demur.eval.reports.compile.report import held_out_report, summary_html
 from demur.eval.reports.compile.routing import routing_report
 from demur.eval.reports.files import prepare_folder
-from demur.eval.tracking import run_name, tracked
+from demur.eval.tracking import Tracker, run_name, tracked
 from demur.flags import takes
 from demur.models.estimate import describe
 from demur.optimize.announce import announce
+from demur.optimize.fields.job import several_outputs
+from demur.optimize.plan import Plan
 from demur.optimize.planning import make_plan
-from demur.optimize.publish import log_trial, program_of, publish, run_fields, with_every_model
+from demur.optimize.publish import Finished, as_shipped, log_trial, program_of, publish, run_fields, with_every_model
 from demur.optimize.selection import find_program
 from demur.optimize.stakes import tried
 from demur.optimize.steps import (
     apply_caps,
+    by_period,
     methods_to_test,
     reference_of,
     score_if_recurring,
@@ -32,7 +35,7 @@ from demur.optimize.steps import (
 )
 from demur.options import CompileOptions
 from demur.programs.program import Program
-from demur.reports import CompileReport
+from demur.reports import CompileReport, PlanReport
 
 SPLITS = ("known", "train", "validation", "certify", "test")
 
@@ -80,20 +83,25 @@ def compile(options: CompileOptions) -> Compiled:
         if options.trace and tracker.run_id:
             plan.runner.tracer.start({split: getattr(plan.split, split) for split in SPLITS})
         with plan.runner.ticker:
-            found, caps = apply_caps(plan, find_program(plan, partial(log_trial, tracker)))
-            tracker.mark_chosen(f"trial {found.chosen + 1}", found.runner.model.card.name)
-            methods = methods_to_test(plan, found)
-            results, prompts = score_on_test(plan, found, methods)
-            cascade = score_rivals(plan, found, results.get("uncapped", results["compiled"]))
-            if_recurring = score_if_recurring(plan, found)
-            reference = reference_of(plan, found)
-        program = program_of(plan, found)
-        program.reference = reference
-        fields = run_fields(announced, found, caps)
-        if if_recurring:
-            fields["if_copies_recur"] = routing_report(if_recurring, plan.risk)
-        report = held_out_report(fields, results, program, plan.risk, found.runner.model)
-        report["prompts"] = prompts
-        program.report = report = with_every_model(report, plan, found.runner, cascade)
-        publish(plan, program, report, methods, results, tracker)
-    return Compiled(program, report)
+            finished = (several_outputs if options.outputs else one_output)(plan, announced, tracker)
+        finished.program.report = finished.report
+        publish(finished, tracker)
+    return Compiled(finished.program, finished.report)
+
+
+def one_output(plan: Plan, announced: PlanReport, tracker: Tracker) -> Finished:
+    found, caps = apply_caps(plan, find_program(plan, partial(log_trial, tracker)))
+    tracker.mark_chosen(f"trial {found.chosen + 1}", found.runner.model.card.name)
+    methods = methods_to_test(plan, found)
+    results, prompts = score_on_test(plan, found, methods)
+    results = by_period(plan, found, results)
+    cascade = score_rivals(plan, found, results.get("uncapped", results["compiled"]))
+    if_recurring = score_if_recurring(plan, found)
+    program = program_of(plan, found, as_shipped(plan, found))
+    program.reference = reference_of(plan, found)
+    fields = run_fields(announced, found, caps)
+    if if_recurring:
+        fields["if_copies_recur"] = routing_report(if_recurring, plan.risk)
+    report = held_out_report(fields, results, program.chain, plan.risk, found.runner.model)
+    report["prompts"] = prompts
+    return Finished(plan, program, with_every_model(report, plan, found.runner, cascade), methods, results)

@@ -24,17 +24,22 @@ from demur.question import Question, Task
 MANY_NEAR_COPIES = 0.05  # of the rows: enough for a second figure
 
 
-def memory_stage(plan: Plan) -> tuple[Stage, Learnt]:
-    assert plan.embedder
-    rows, task, runner = plan.split, plan.dataset.task, plan.runner
+def learn_memory(plan: Plan) -> dict[str, Learnt]:
+    """By output; nothing where the plan has no memory."""
+    rows, dataset, runner = plan.split, plan.dataset, plan.runner
+    if not plan.embedder:
+        return {}
 
     def progress(done: int) -> None:
         runner.ticker.stage(f"Reading the labelled rows ({min(done, len(rows.known)):,} of {len(rows.known):,})")
         runner.tick()
 
-    dataset = plan.dataset
     has_near_copies = dataset.near_copies >= MANY_NEAR_COPIES * len(dataset.questions)
-    learnt = learn(rows, task, plan.embedder, dataset.unused, progress, has_near_copies=has_near_copies)
+    return learn(rows, dataset.task, plan.embedder, dataset.unused, progress, has_near_copies=has_near_copies)
+
+
+def memory_stage(plan: Plan, learnt: Learnt) -> Stage:
+    rows, dataset, task, runner = plan.split, plan.dataset, plan.dataset.task, plan.runner
     chain = Chain(learnt.memory, GuessConfidence(), ExactExpectedValue(), task=task, risk=plan.risk)
     # A question with very many copies will come again, and be met as the shipped memory meets it.
     shares = defaultdict[str, float](float)
@@ -56,7 +61,7 @@ def memory_stage(plan: Plan) -> tuple[Stage, Learnt]:
     copies_known = _copies(learnt, [row for row in learnt.rows if not is_tested(row)])
     learning = Learning(learnt.memory, learnt.shipped, tested, if_recurring, copies_known)
     offer = Offer(MEMORY, makes_calls=False)
-    return Stage(offer, chain, runner, [*rows.validation, *further], made, learning=learning), learnt
+    return Stage(offer, chain, runner, [*rows.validation, *further], made, learning=learning)
 
 
 def _copies(learnt: Learnt, rows: Sequence[Question]) -> Copies | None:

@@ -11,7 +11,6 @@ from demur.console import say
 from demur.errors import ModelError
 from demur.eval.scoring.runner import Runner
 from demur.programs.baselines import NoRisk
-from demur.programs.inputs import as_text
 from demur.programs.method import Method
 from demur.programs.skills.module import OwnModule
 from demur.programs.storage.module_record import as_demo
@@ -46,7 +45,7 @@ def _has_probabilities(skill: OwnModule, task: Task, rows: Sequence[Question], r
     for asked in (skill.asking_for_logprobs(task.labels), skill):
         errors = []
         for row in rows[:PROBES]:
-            result = runner.decide(as_it_came(asked, task), row, ANY_RISK)
+            result = runner.decide(as_it_came(asked, task), replace(row, choices=tuple(task.labels)), ANY_RISK)
             if result.token_probabilities:
                 return True
             errors.append(result.error)
@@ -67,9 +66,12 @@ def with_demos(skill: OwnModule, rows: Sequence[Question], runner: Runner, count
             break
         with suppress(dspy.DSPyError):
             with runner.model.in_use(), runner.watching():
-                prediction, trace, _ = skill.run(row.asked)
+                prediction, trace, *_ = skill.run(row.asked)
             with runner.watching():
-                is_right = row.is_right(as_text(prediction[skill.output]), runner.match, prediction)
+                is_right = all(
+                    one.is_right(skill.answer_in(prediction, name, one.choices), runner.match, prediction)
+                    for name, one in (row.fields or {skill.output: row}).items()
+                )
             runner.tick()
             if is_right:
                 right += 1

@@ -2,8 +2,8 @@
 
 import hashlib
 import inspect
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -46,6 +46,7 @@ class Plan:
     runners: Sequence[Runner] = ()  # one for each model, where they are to be weighed against their costs
     before: AsBefore | None = None  # the program that is being refitted, to score beside the new one
     new_labels: Sequence[str] = ()  # that it did not have
+    caps_by_field: Mapping[str, Mapping[str, float | None]] = field(default_factory=dict)  # `options` has the strictest
 
     def on(self, runner: Runner) -> "Plan":
         """The same job for one of the models."""
@@ -79,7 +80,7 @@ class Plan:
     @property
     def lists_labels(self) -> bool:
         """Whether a model can be shown every label, as all but a memory's adviser must be."""
-        return self.has_model and len(self.dataset.task.labels) <= MAX_LABELS
+        return self.has_model and all(len(part.vocabulary) <= MAX_LABELS for part in self.dataset.task.parts)
 
     @property
     def settings(self) -> Settings:
@@ -116,7 +117,9 @@ class Plan:
             settings["embedder"] = self.embedder.name
         if self.runners and options.model_cost:
             settings["model_cost"] = str(self.runner.costs)
-        if self.module:
+        if options.outputs:
+            settings["outputs"] = list(options.outputs)
+        if self.module and options.module is not None:
             settings["module"] = type(self.module.module).__name__
         return settings
 
@@ -139,9 +142,10 @@ class Plan:
         own_code = [_source(code) for code in (self.runner.match, *map(type, parts.values()), *signals) if code]
         own_code += [_source(self.risk.function)] if self.risk.function else []
         if self.module:
-            judge = getattr(self.dataset.questions[0], "metric", None)
+            rows = self.split.validation[: len(self.module.outputs) or 1]
+            judges = filter(None, (getattr(row, "metric", None) for row in rows))
             own_code += [_source(type(self.module.module)), ascii(describe_module(self.module))]
-            own_code += [_source(judge.function), str(judge.pass_mark)] if judge else []
+            own_code += [part for judge in judges for part in (_source(judge.function), str(judge.pass_mark))]
         return "demur-" + hashlib.sha256(ascii((identity, own_code, SEARCH_REVISION)).encode()).hexdigest()[:12]
 
 

@@ -1,6 +1,7 @@
 """From a compile's options to its plan: read the data, reach the models, and share out the rows and the calls."""
 
 import math
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any, cast
 
@@ -9,11 +10,12 @@ import dspy
 from demur import conflicts
 from demur.console import say
 from demur.data.columns import InformedLayout, Layout
-from demur.data.dataset import Dataset, load_dataset
+from demur.data.dataset import Dataset, load_dataset, read_labels
 from demur.data.fairness import ONLY_MISTAKES
 from demur.data.module_rows import module_data
 from demur.data.near_copies import with_near_copies
 from demur.data.payoffs import by_label
+from demur.data.records import file_records, with_placed_fields
 from demur.errors import InputError, SetupError
 from demur.eval.scoring.runner import Runner
 from demur.eval.traces import Tracer
@@ -29,18 +31,19 @@ from demur.optimize.reach import reach_models, without_repeats
 from demur.optimize.search.candidates import sort_signals
 from demur.optimize.search.dspy_optimizers import OPTIMIZERS
 from demur.optimize.sharing import share_out
-from demur.optimize.stakes import by_row
+from demur.optimize.stakes import by_row, for_fields
 from demur.options import DEFAULT_OPTIMIZER, CompileOptions
 from demur.own_code import made
 from demur.programs.program import Program
 from demur.programs.signals.registry import specialists
+from demur.programs.skills.fill import Fill
 from demur.programs.skills.module import module_of
 from demur.programs.skills.recall import memory_of
 from demur.programs.storage import program_file
 from demur.progress import Ticker
 from demur.question import MAX_LABELS, Question
 from demur.risk import Risk
-from demur.stakes import parse_risk
+from demur.stakes import for_each, parse_risk
 
 
 def make_plan(options: CompileOptions) -> Plan:
@@ -53,13 +56,16 @@ def make_plan(options: CompileOptions) -> Plan:
     if options.risk is not None or not (previous or options.data is not None):  # else the rows may bring theirs
         options = replace(options, risk=parse_risk(options.risk))
     options = following(previous, options) if previous else options
-    _, max_refusals = checked_caps(options.max_error, options.max_refusals)
+    options, caps_by_field = _with_checked_caps(options)
     conflicts.check_together(options)  # with any cap that the old program brings
     options, dataset, validation = _read(options, module, previous)
     dataset, risk = carried_on(previous, dataset, options) if previous else (dataset, cast(Risk | None, options.risk))
     has_table = options.payoffs is not None or bool(options.refuse_labels or (risk and risk.is_by_label))
-    risk = by_row(risk, dataset, has_table=has_table)
-    risk = by_label(risk, dataset.task, options.payoffs, options.refuse_labels, (options.layout or Layout()).encoding)
+    if dataset.task.fields:
+        risk = for_fields(risk, dataset, has_table=has_table)
+    else:
+        risk, encoding = by_row(risk, dataset, has_table=has_table), (options.layout or Layout()).encoding
+        risk = by_label(risk, dataset.task, options.payoffs, options.refuse_labels, encoding)
     options = replace(options, risk=risk, signals=[*options.signals, *_specialists_for(dataset, options)])
     embedder = _embedder_for(dataset, options, previous)
     if dataset.unfair == ONLY_MISTAKES and (options.match or options.metric):  # that went by the text alone
@@ -74,7 +80,7 @@ def make_plan(options: CompileOptions) -> Plan:
     models = reach_models(options, previous, module)
     model = max(models, key=lambda one: one.prefills)  # one split serves all, so the slowest sets its sizes
     auto, reasoning = options.auto or ("light" if model.prefills else "medium"), model.reasons(options.reasoning)
-    options = replace(options, auto=auto, reasoning=reasoning, max_refusals=max_refusals)
+    options = replace(options, auto=auto, reasoning=reasoning)
     each = replace(options, max_calls=options.max_calls and options.max_calls // len(models))
     rows, budget = share_out(dataset, each, previous, model, len(models), validation, has_memory=bool(embedder))
     has_own_code = bool(options.parts or own)
@@ -88,9 +94,11 @@ def make_plan(options: CompileOptions) -> Plan:
         foreign = ForeignCalls(metered.meter) if has_own_code else None
         by_model = has_own_code or weighs_costs
         runners.append(Runner(metered, threads, options.match, ticker, by_model, foreign, tracer, costs))
+    if module is None and (dataset.task.fields or dataset.task.tags) and not options.memory_only:
+        options = replace(options, parts={"answer": Fill(dataset.task.parts)})
     plan = Plan(options, dataset, rows, runners[0], budget, embedder=embedder, runners=runners * weighs_costs)
     if not previous:
-        return plan
+        return replace(plan, caps_by_field=caps_by_field)
     is_new = previous.fitted_on.isdisjoint(map(dataset.task.digest, rows.test))
     chain, before = to_refit(previous, dataset.task, risk), as_before(previous, runners, embedder) if is_new else None
     new_labels = list(dataset.task.labels)[len(previous.chain.task.labels) :]
@@ -103,22 +111,47 @@ def _read(
     """The data, with any rows of it that are set aside for validation. A module becomes the options' answer part."""
     if module is not None:
         skill, dataset, validation = module_data(module, options, module_of(previous))
+        dataset = with_placed_fields(dataset) if options.outputs else dataset
         sizes = {"validation_rows": validation, "test_rows": dataset.held_out}  # what was set aside is used whole
         given: dict[str, Any] = {name: getattr(options, name) or (rows and len(rows)) for name, rows in sizes.items()}
         return replace(options, parts={**(options.parts or {}), "answer": skill}, **given), dataset, validation
     remembered = previous.chain.task.question_columns if previous else ()
-    ordering = {"group_column": options.group_column, "time_column": options.time_column}
-    dataset = load_dataset(
-        options.data,
-        options.test_data,
-        layout=InformedLayout.of(options.layout or Layout(), remembered=remembered, **ordering),
-        labels=options.labels,
-        free_text=options.free_text or bool(options.match),
-        instructions=options.instructions,
-        seed=options.seed,
-        more_labels=bool(previous),
-    )
-    return options, with_near_copies(dataset), None
+    layout = InformedLayout.of(options.layout or Layout(), remembered=remembered)
+    layout = replace(layout, group_column=options.group_column, time_column=options.time_column)
+    sources = [list(rows) if isinstance(rows, Iterator) else rows for rows in (options.data, options.test_data)]
+
+    def read(output: str = "") -> Dataset:
+        return load_dataset(
+            *sources,
+            layout=replace(layout, answer_column=output) if output else layout,
+            labels=None if output else options.labels,
+            free_text=options.free_text or bool(options.match),
+            instructions=options.instructions,
+            seed=options.seed,
+            more_labels=bool(previous),
+            separator=options.label_separator,
+            output=output,
+        )
+
+    if options.outputs:
+        dataset = file_records(read, options.outputs, read_labels(options.labels, layout))
+        return options, with_placed_fields(with_near_copies(dataset)), None
+    dataset = with_near_copies(read())
+    if dataset.task.tags:  # lists need no separator, and rule out the same settings
+        conflicts.check_together(replace(options, label_separator="|"))
+    return options, dataset, None
+
+
+def _with_checked_caps(options: CompileOptions) -> tuple[CompileOptions, dict[str, dict[str, float | None]]]:
+    """With the strictest of each, which sets the sizes of the splits; and each field's own."""
+    given = {"max_error": options.max_error, "max_refusals": options.max_refusals}
+    if not options.outputs and any(isinstance(cap, Mapping) for cap in given.values()):
+        raise InputError(conflicts.ONE_FIELD)
+    outputs = options.outputs or ("",)
+    errors, refusals = (for_each("cap", cap, outputs) for cap in given.values())
+    each = {name: dict(zip(given, checked_caps(errors[name], refusals[name]), strict=True)) for name in outputs}
+    strictest = {cap: min((its[cap] for its in each.values() if its[cap] is not None), default=None) for cap in given}  # type: ignore[type-var]
+    return replace(options, **strictest), each  # type: ignore[arg-type]
 
 
 def _check(options: CompileOptions) -> None:
@@ -152,10 +185,10 @@ def _embedder_for(dataset: Dataset, options: CompileOptions, previous: Program |
         if not options.memory:
             raise InputError(conflicts.KEEPS_MEMORY)
         return connect_embedder(options.embedder or memory.connect().name)
-    is_needed = options.memory_only or len(dataset.task.labels) > MAX_LABELS
+    is_needed = options.memory_only or any(len(part.vocabulary) > MAX_LABELS for part in dataset.task.parts)
     is_plain = options.optimizer == DEFAULT_OPTIMIZER and not options.parts and not previous
     is_reasoned = any(name in options.signals for name in specialists())
-    if not (dataset.task.labels and options.memory and options.demos and is_plain and not is_reasoned):
+    if not (dataset.task.has_vocabulary and options.memory and options.demos and is_plain and not is_reasoned):
         if options.embedder and not is_needed:
             say("Warning: --embedder is not used, since this compile learns no memory.")
         if is_needed:

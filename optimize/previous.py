@@ -9,6 +9,7 @@ from typing import Any
 
 import dspy
 
+from demur import conflicts
 from demur.data.columns import Layout
 from demur.data.dataset import Dataset, load_dataset, read_labels
 from demur.errors import InputError
@@ -37,6 +38,8 @@ def reopened(options: CompileOptions, module: dspy.Module | None, signals: Itera
 
 def following(previous: Program, options: CompileOptions) -> CompileOptions:
     """A refit keeps the program's task, and its risk and caps unless given: it must not quietly drop a guarantee."""
+    if previous.chain.task.fields or previous.chain.task.tags:
+        raise InputError(conflicts.NO_REFIT)
     if options.data is None and previous.fitted_on.isdisjoint(map(Task().digest, load_dataset().questions)):
         raise InputError("--from needs --data, since this program was not made from the starter questions.")
     chain, has_costs = previous.chain, bool(options.model_cost or options.call_cost)

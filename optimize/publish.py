@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import cast
+from typing import NamedTuple, cast
 
 import dspy
 
@@ -21,6 +21,7 @@ from demur.optimize.calibration.chain import variant
 from demur.optimize.plan import Plan
 from demur.optimize.search.optimizer import Trial
 from demur.optimize.selection import Selection
+from demur.programs.chain import Chain
 from demur.programs.description import describe
 from demur.programs.program import Program, kind_of_program
 from demur.programs.skills.recall import memory_of
@@ -37,18 +38,35 @@ from demur.reports import (
     Usage,
 )
 from demur.serving.export import log_program
+from demur.stakes import functions_of
 
 
-def program_of(plan: Plan, found: Selection) -> Program:
-    rows, chain, offered = plan.split, found.winner, plan.runners
-    fitted = [*rows.train, *rows.validation, *rows.certify]
+class Finished(NamedTuple):
+    plan: Plan
+    program: Program
+    report: CompileReport
+    methods: Mapping[str, dspy.Module]
+    results: Results
+
+
+def as_shipped(plan: Plan, found: Selection) -> Chain:
+    chain = found.winner
     if found.learning and chain.answer is found.learning.skill:
         chain = variant(chain, answer=found.learning.shipped)
+    if chain.handover:  # a card shows any setting that its server turned out to reject
+        cards = {runner.model.card.name: runner.model.card for runner in plan.runners or [plan.runner]}
+        chain = variant(chain, cards={name: cards[name] for name in chain.cards})
+    return chain
+
+
+def program_of(plan: Plan, found: Selection, chain: Chain) -> Program:
+    rows, offered = plan.split, plan.runners
+    fitted = [*rows.train, *rows.validation, *rows.certify]
+    if memory_of(chain):
         fitted += [*rows.known, *rows.disputed, *rows.later]
     models = {runner.model.card.name: runner.model.without_run() for runner in offered or [plan.runner]}
     card = found.runner.model.card if found.calls_a_model else NO_MODEL
-    if chain.handover:  # a card shows any setting that its server turned out to reject
-        chain = variant(chain, cards={name: models[name].card for name in chain.cards})
+    if chain.handover:
         card = chain.cards.get(found.names[0], NO_MODEL)
     digests = set(map(plan.dataset.task.digest, fitted)) | plan.fitted_before
     return kind_of_program(chain)(
@@ -119,14 +137,8 @@ def _trial_report(trial: Trial) -> TrialReport:
     return cast(TrialReport, {"trial": trial.number + 1, **trial.settings, **figures})
 
 
-def publish(
-    plan: Plan,
-    program: Program,
-    report: CompileReport,
-    methods: Mapping[str, dspy.Module],
-    results: Results,
-    tracker: Tracker,
-) -> None:
+def publish(finished: Finished, tracker: Tracker) -> None:
+    plan, program, report, methods, results = finished
     files, pictures = write_outputs(Path(plan.options.out), program, report, results, plan.risk)
     gains = report["compiled_minus"]
     for name, fields in report["methods"].items():
@@ -137,11 +149,15 @@ def publish(
         is_chosen = row["models"] == report["cascade"]["chosen"]
         tracker.child(name, "model", {**plan.job_params, "model": name, "chosen": is_chosen}, row)
     metrics = {**report["methods"]["compiled"], "calls": report["calls"], "gain_over": gains}
+    metrics["records"] = report.get("records")
+    for name, field in report.get("fields", {}).items():
+        tracker.child(name, "field", {**plan.job_params, "field": name}, field.get("methods", {}).get("compiled", {}))
     tracker.log({**describe(program.chain), "chosen_trial": report["search"]["chosen"]}, metrics)
     tracker.attach_text("prompts.txt", transcript.as_text(report["prompts"]))
     tracker.attach(files)
     tracker.attach_pictures(pictures)
     embeds_itself = (memory := memory_of(program)) and memory.embedder_name == OWN
-    has_own_code = plan.options.parts or program_file.own_signals(program.chain) or embeds_itself or plan.risk.function
+    has_own_code = program_file.own_parts(program.chain) or program_file.own_signals(program.chain) or embeds_itself
+    has_own_code = has_own_code or functions_of(plan.risk)
     if tracker.run_id and not has_own_code:  # only `demur export` copies the user's code
         log_program(program, tracker.run_id)

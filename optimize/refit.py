@@ -90,7 +90,7 @@ def unseen_by(rows: Split, previous: Program, dataset: Dataset | None = None) ->
         given = (*dataset.questions, *(dataset.held_out or ())) if dataset else (*known, *rows.disputed, *rows.test)
         relabelled = set(map(task.digest, (*given, *certify)))
         places = sorted(
-            set(range(len(index.texts))) - set(index.starts.tolist()),
+            set(range(len(index.texts))) - set(index.names.tolist()),
             key=lambda at: task.digest(Question(index.texts[at])),
         )
         own = (Question(index.texts[at], labels, labels[index.answers[at]], index.ids[at]) for at in places)

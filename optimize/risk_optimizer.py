@@ -1,7 +1,7 @@
 """`demur compile` in the form of a DSPy optimizer."""
 
 import tempfile
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import dspy
@@ -20,7 +20,8 @@ class RiskOptimizer(Teleprompter):
     Args:
         risk: The payoffs, such as "1,-8"; or a function from the inputs and the prediction to those.
         metric: From an example and a prediction to whether it is right. By default the output must match the example's.
-        output: The field that is the answer.
+        output: The field that is the answer. With a list, each has its own decision, and `risk`, `metric` and the caps
+            may be mappings by field, where "*" is any other.
         pass_mark: The lowest score that is right, for a metric that gives fractions.
         options: Those of `demur.compile`, such as `max_error`, `signals` and `auto`. Files are written only if `out` is
             given; MLflow's run always has them.
@@ -34,8 +35,8 @@ class RiskOptimizer(Teleprompter):
     def __init__(
         self,
         risk: AnyRisk,
-        metric: Callable[..., Any] | None = None,
-        output: str | None = None,
+        metric: Callable[..., Any] | Mapping[str, Callable[..., Any]] | None = None,
+        output: str | Sequence[str] | None = None,
         *,
         pass_mark: float | None = None,
         **options: Any,

@@ -19,7 +19,7 @@ from demur.optimize.calibration.stack import Stack
 from demur.optimize.calibration.table import Order, Played, Table, play
 from demur.optimize.memory.insights import doubtful_labels, learning_curve, on_its_own_rows, unread
 from demur.optimize.memory.learn import Learnt
-from demur.optimize.memory_stage import memory_stage
+from demur.optimize.memory_stage import learn_memory, memory_stage
 from demur.optimize.plan import Plan
 from demur.optimize.search.assess import Assessment
 from demur.optimize.search.optimizer import Found, Trial
@@ -52,6 +52,12 @@ class Selection(Found):
     memory: MemoryReport | None = None
     learning: Learning | None = None
 
+    @property
+    def stages(self) -> list[Chain]:
+        """Of the winner and of its rivals."""
+        chains = (self.winner, *(chain for _, chain in self.rivals.values()))
+        return [stage for chain in chains for stage in chain.stages.values()]
+
     def ready(self, method: dspy.Module, rows: Sequence[Question]) -> dspy.Module:
         """For the test: with its first guesses read ahead, or held out where it has learnt those rows."""
         if not hasattr(method, "read_ahead"):
@@ -64,12 +70,18 @@ class Selection(Found):
 
 
 def find_program(plan: Plan, log: LogTrial) -> Selection:
-    memory, learnt = memory_stage(plan) if plan.embedder else (None, None)
+    learnt = learn_memory(plan).get("")
+    memory = memory_stage(plan, learnt) if learnt else None
     stages, ran_out = [memory] if memory else [], False
     for runner in (plan.runners or [plan.runner]) if plan.has_model else ():
         found, was_cut_short = model_stages(plan.on(runner), memory, log)
         stages += found
         ran_out |= was_cut_short
+    return choose_among(plan, stages, learnt, ran_out, log)
+
+
+def choose_among(plan: Plan, stages: Sequence[Stage], learnt: Learnt | None, ran_out: bool, log: LogTrial) -> Selection:
+    """A memory's stage comes first."""
     if len(stages) == 1 and stages[0].search and not plan.runners:
         return Selection(**vars(stages[0].search), runner=plan.runner, traffic=plan.split.validation)
 
@@ -89,7 +101,7 @@ def find_program(plan: Plan, log: LogTrial) -> Selection:
     lead = next((stage.runner for stage in (*chosen, *stages) if stage.offer.makes_calls), plan.runner)
     search = next((stage.search for stage in stages if stage.search and stage.runner is lead), None)
     trials, number, report = list(search.trials) if search else [], search.chosen if search else 0, None
-    if memory and learnt:
+    if learnt:
         uses = _uses_of_memory(plan, table, weighing)
         use = "unused" if order[0] else "advised" if len(order) > 1 else "alone"
         for name, played in uses.items():
@@ -111,7 +123,7 @@ def find_program(plan: Plan, log: LogTrial) -> Selection:
         rivals={_names(stages, one): (stages[one[-1]].runner, chain) for one, chain in chains.items()},
         weighing=weighing,
         memory=report,
-        learning=memory.learning if memory else None,
+        learning=stages[0].learning,
     )
 
 

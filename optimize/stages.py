@@ -68,7 +68,7 @@ def model_stages(plan: Plan, memory: Stage | None, log: LogTrial) -> tuple[list[
     has_logprobs, stages = cache(partial(_gives_logprobs, plan)), []
     try:
         with _holding_back_the_test(plan):
-            if memory and plan.budget.advice >= min(FEWEST_ADVISED, len(validation)):
+            if memory and not plan.module and plan.budget.advice >= min(FEWEST_ADVISED, len(validation)):
                 runner.ticker.stage("Trying the model's advice", remaining=plan.budget.advice + plan.budget.likely())
                 runner.tracer.stage = "advice"
                 stage = _adviser(plan, memory, has_logprobs())

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from demur import conflicts
 from demur.data.dataset import Dataset
+from demur.data.records import of_output
 from demur.errors import InputError
 from demur.eval.scoring.runner import Runner
 from demur.optimize.module_traces import as_it_came
@@ -14,7 +15,7 @@ from demur.programs.method import Method
 from demur.programs.skills.module import OwnModule
 from demur.question import Question, Task
 from demur.risk import Risk
-from demur.stakes import FieldRisk, RowRisk
+from demur.stakes import FieldRisk, RowRisk, as_by_field, by_field, for_each
 
 TRIED = 12  # rows on which a function is tried before the search
 
@@ -37,9 +38,19 @@ def by_row(given: Risk | None, dataset: Dataset, *, has_table: bool) -> Risk:
     return replace(usual, correct=given.correct, wrong=given.wrong, refuse=given.refuse) if given else usual
 
 
+def for_fields(given: Risk | None, dataset: Dataset, *, has_table: bool) -> Risk:
+    if has_table:
+        raise InputError(conflicts.NO_TABLE_FOR_FIELDS)
+    each = for_each("risk", given and as_by_field(given).by_field, list(dataset.task.fields))
+    is_priced = any(row.risk for row in dataset.questions)
+    if given and not is_priced and (lacking := [name for name, its in each.items() if not its]):
+        raise InputError(f"There are no payoffs for {lacking[0]!r}. Add a --risk with no name, for all other fields.")
+    return by_field({name: by_row(its, of_output(dataset, name), has_table=False) for name, its in each.items()})
+
+
 def tried(risk: Risk, rows: list[Question], task: Task, module: OwnModule | None, runner: Runner) -> Risk:
     """A function with its usual payoffs. This stops the run if it gives none."""
-    if not (isinstance(risk, RowRisk) and risk.function):
+    if not (isinstance(risk, RowRisk) and risk.function and rows):
         return risk
     rows = [replace(row, risk=None) for row in rows[:TRIED]]
     method = as_it_came(module, task) if module else _Knowing(task, rows)

@@ -22,7 +22,6 @@ from demur.programs.baselines import hand_written
 from demur.programs.handover import MEMORY
 from demur.programs.reference import Reference, Spread
 from demur.programs.skills.expected_value import ExactExpectedValue
-from demur.programs.skills.module import module_of
 from demur.question import Question
 from demur.reports import CapsReport, CascadeReport, Prompt
 
@@ -46,10 +45,11 @@ def methods_to_test(plan: Plan, found: Selection) -> dict[str, dspy.Module]:
     uncapped = variant(found.winner, caps=None) if found.winner.caps else None
     chains = {"compiled": found.winner, "uncapped": uncapped, "calibrated": found.baseline}
     methods: dict[str, dspy.Module] = {name: chain for name, chain in chains.items() if chain}
-    if module := plan.module:  # asked as the first trial asked it, so that the two share their calls
-        first = module_of(found.baseline or found.winner) or module
-        asked = module.asking_for_logprobs(plan.dataset.task.labels) if first.logprobs else module
-        methods["module"] = as_it_came(asked, plan.dataset.task)
+    module = plan.module
+    if module and plan.lists_labels:  # asked as the first trial asked it, so that the two share their calls
+        has_logprobs = any(getattr(one.answer, "logprobs", False) for one in found.stages)
+        asked = module.asking_for_logprobs(plan.dataset.task.labels) if has_logprobs else module
+        methods["module" if plan.options.module is not None else "no-risk"] = as_it_came(asked, plan.dataset.task)
     if plan.before:
         methods["previous"] = plan.before
     for name in reversed(plan.budget.preset.methods) if plan.lists_labels and not module else ():
@@ -84,9 +84,13 @@ def score_on_test(
         raise ModelError(f"The best program failed on {len(causes)} of {len(ours)} test questions: {causes[-1]}")
     if not found.calls_a_model:
         ours += runner.run(transcribed, rows[len(ours) :], plan.risk)
-    if plan.options.time_column and plan.dataset.held_out is None:
-        results = in_periods(results, _on_traffic(plan, found, found.traffic), plan.risk)
     return results, transcribed.prompts
+
+
+def by_period(plan: Plan, found: Selection, results: dict[str, list[Result]]) -> dict[str, list[Result]]:
+    if not (plan.options.time_column and plan.dataset.held_out is None and results["compiled"]):
+        return results
+    return in_periods(results, _on_traffic(plan, found, found.traffic), plan.risk)
 
 
 def score_if_recurring(plan: Plan, found: Selection) -> list[Result]:

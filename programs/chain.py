@@ -1,5 +1,6 @@
 """question ─▶ Answer ─▶ Confidence ─▶ Expected value ─▶ an answer, the next stage, or a person"""
 
+import copy
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import nullcontext
 from dataclasses import replace
@@ -80,6 +81,11 @@ class Chain(Method):
     @property
     def decider(self) -> Decider:
         return Decider(self.calibrator, self.handover, self.caps)
+
+    def calling(self, models: Models) -> "Chain":
+        chain = copy.copy(self)
+        chain.models = models
+        return chain
 
     def read_ahead(self, questions: Iterable[object]) -> dict[str, Guess]:
         """The first stage's guesses by their text, if it is quicker on many questions at once. Else nothing."""

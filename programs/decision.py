@@ -15,6 +15,7 @@ RUNNERS_UP = 3
 QUOTED = 300  # characters
 FIELDS = ("action", "answer", "best_guess", "confidence", "threshold", "reason", "error", "runners_up")
 WHERE_KNOWN = ("probabilities", "nearest")
+OF_EACH_FIELD = ("action", "answer", "best_guess", "confidence", "error")  # in a table
 OF_MODULES = ("prediction", "calls")
 OF_STAGES = ("model", "failures")  # shown for a program that has a memory, or was chosen among models
 
@@ -36,7 +37,12 @@ class Guess:
 
     def in_context(self, question: str) -> str:
         """The question, with whatever else a signal must know to judge this guess."""
-        return f"{question}\n\nWith the answer go these actions: {in_words(self.calls)}" if self.calls else question
+        parts = [question]
+        if self.inputs and self.inputs.output:
+            parts.append(f"Give only the {self.inputs.output}.")
+        if self.calls:
+            parts.append(f"With the answer go these actions: {in_words(self.calls)}")
+        return "\n\n".join(parts)
 
     def as_reply(self) -> str:
         """For a signal that reads text: the reasoning, if any, and then the answer."""
@@ -89,6 +95,8 @@ class Decision(dspy.Prediction):
     risk: str  # where a function gave the payoffs
     calls: list[Call]  # of its gated tools
     id: str | None  # its row in a log
+    fields: dict[str, "Decision"]  # where there are several outputs: each one's own decision
+    to_review: list[str]  # and those of them that were refused
 
     @classmethod
     def of(
@@ -154,12 +162,24 @@ class Decision(dspy.Prediction):
             outputs = {name: value for name, value in self["prediction"].items() if name != "logprobs"}
             calls = {"calls": list(map(dict, self.calls))} if self.get("calls") else {}
             fields = to_jsonable_python(fields | {"prediction": outputs} | calls, fallback=str)
+        if "fields" in self:
+            each = {name: one.copy(prediction=None).as_dict() for name, one in self.fields.items()}
+            fields |= {"to_review": self.to_review, "fields": to_jsonable_python(each, fallback=str)}
         return fields
 
     def __repr__(self) -> str:
         guess = "" if self.best_guess is None else f", best guess {self.best_guess!r}"
         did = f"answer {self.answer!r}" if self.action == "answer" else f"refuse{guess}"
         return f"Decision({f'ask {self.model}' if self.action == 'ask' else did}: {self.error or self.reason})"
+
+
+def flat(row: Any) -> dict[str, Any]:
+    """For a table: a decision or a log's row, with each field's cells under names such as `total.answer`."""
+    each = row["fields"] if isinstance(row.get("fields"), dict) else {}
+    inner = {
+        f"{name}.{key}": cell for name, its in each.items() if isinstance(its, Mapping) for key, cell in its.items()
+    }
+    return {key: cell for key, cell in row.items() if not (key == "fields" and inner)} | inner
 
 
 Mapping.register(Decision)  # so that pandas makes a list of decisions into rows

@@ -13,12 +13,13 @@ from demur.errors import InputError
 from demur.payoffs import LabelRisk
 from demur.programs.decision import Belief, Decision, Guess
 from demur.programs.inputs import Asked, Inputs, as_plain
+from demur.question import Task
 from demur.risk import Risk
 
 OPENING = b'{"id": "d'  # of every row. JSON escapes quotes, so no text can pass for it.
 _START = re.compile(rb'\{"id": "d[0-9a-f]{20}", "time"')
 OWN_NAMES = {"id", "time", "action", "best_guess", "confidence", "raw_confidence", "similarity", "risk", "expected"}
-OWN_NAMES |= {"payoffs", "error", "model", "program"}
+OWN_NAMES |= {"payoffs", "fields", "error", "model", "program"}
 _APPEND = os.O_WRONLY | os.O_APPEND | os.O_CREAT | getattr(os, "O_BINARY", 0)
 
 
@@ -33,14 +34,14 @@ class DecisionLog:
     """
 
     def __init__(
-        self, path: str | os.PathLike[str], program: str, *, labels: bool, text: bool = True, table: bool = False
+        self, path: str | os.PathLike[str], program: str, *, task: Task, text: bool = True, table: bool = False
     ) -> None:
-        """`program` is its checksum, and `labels` says whether it has fixed ones.
+        """`program` is its checksum.
 
         With `table`, the payoffs by label are not the saved program's, so each row carries them.
         """
         self.path, self.program = os.fspath(Path(path).absolute()), program
-        self.labels, self.text, self.table = labels, text, table
+        self.task, self.text, self.table = task, text, table
         self._is_failing = False
         try:
             Path(path).parent.mkdir(parents=True, exist_ok=True)
@@ -78,24 +79,30 @@ class DecisionLog:
         row: dict[str, Any] = {"id": decision["id"], "time": datetime.now(UTC).isoformat(timespec="milliseconds")}
         if self.text:
             row |= _inputs_of(question) if isinstance(question, Inputs) else {"question": question}
-        if self.text and choices is not None and len(choices) and not self.labels:
+        if self.text and choices is not None and len(choices) and not self.task.labels:
             row["choices"] = [str(choice).strip() for choice in choices]
-        row["action"] = decision["action"]
-        if self.text or self.labels:  # any other answer is text too
-            row["best_guess"] = decision["best_guess"]
+        row |= self._outcome(decision, self.task)
         if self.text and decision.get("calls"):
             row["tool_calls"] = as_plain(decision["calls"])
-        row["confidence"], row["raw_confidence"] = decision["confidence"], decision.get("raw_confidence")
-        if nearest := decision.get("nearest"):
-            row["similarity"] = nearest[0]["similarity"]
         row["risk"] = decision.get("risk") or str(risk)
         if isinstance(risk, LabelRisk) and not decision["error"]:
             row["expected"] = expected_by_table(risk, decision)
         if isinstance(risk, LabelRisk) and self.table:
             row["payoffs"] = risk.table
+        return row | {"model": decision.get("model"), "program": self.program}
+
+    def _outcome(self, decision: Decision, task: Task) -> dict[str, Any]:
+        row: dict[str, Any] = {"action": decision["action"]}
+        if (self.text or task.vocabulary) and not task.fields:  # any other answer is text too
+            row["best_guess"] = decision["best_guess"]
+        row["confidence"], row["raw_confidence"] = decision["confidence"], decision.get("raw_confidence")
+        if nearest := decision.get("nearest"):
+            row["similarity"] = nearest[0]["similarity"]
         if decision["error"]:  # a cause may quote the question or the reply
             row["error"] = decision["error"] if self.text else "failed"
-        return row | {"model": decision.get("model"), "program": self.program}
+        if task.fields:
+            row["fields"] = {name: self._outcome(decision.fields[name], its) for name, its in task.fields.items()}
+        return row
 
 
 def _inputs_of(question: Inputs) -> dict[str, Any]:

@@ -121,7 +121,7 @@ def _follow_into_threads() -> None:
         thread.demur_holder = _current()
         start(thread)
 
-    @wraps(submit)
+    @wraps(submit)  # type: ignore[arg-type]
     def submit_within(pool: ThreadPoolExecutor, job: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
         return submit(pool, _within, _current(), partial(job, *args, **kwargs))
 

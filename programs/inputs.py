@@ -17,6 +17,7 @@ class Inputs:
     """Stands where a question does. Its text is what other skills are shown, and what tells one row from another."""
 
     values: Mapping[str, Any]
+    output: str = ""  # the field that is asked for, where the module gives several
 
     @cached_property
     def text(self) -> str:
@@ -33,6 +34,10 @@ def text_of(question: Any) -> Any:
     if isinstance(question, Inputs):
         return question.text
     return question.strip() if isinstance(question, str) else question
+
+
+def as_inputs(question: Asked, output: str = "") -> Inputs:
+    return Inputs(question.values if isinstance(question, Inputs) else {"question": question}, output)
 
 
 def as_taken_by(skill: object, question: Asked) -> Asked:

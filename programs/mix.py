@@ -41,11 +41,26 @@ class Part:
 
 
 @dataclass(frozen=True)
+class Head:
+    """The labels of one output, and how their scores become probabilities."""
+
+    output: str = ""
+    start: int = 0
+    stop: int | None = None
+    sharpness: float = SHARPNESS
+    cut: float | None = None  # where a row may have several labels: the score at which one is as likely as not
+
+    @property
+    def span(self) -> slice:
+        return slice(self.start, self.stop)
+
+
+@dataclass(frozen=True)
 class Mix:
     parts: tuple[Part, ...] = (Part(WHOLE, "meaning", 1.0),)
     columns: tuple[str, ...] = ()  # that a question is joined from
     ridge: float = 0.2
-    sharpness: float = SHARPNESS
+    heads: tuple[Head, ...] = (Head(),)
     is_literal: bool = False  # program format 3 read markup as text, and took a vector of zeros for a vector
 
     @property

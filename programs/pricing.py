@@ -5,7 +5,7 @@ import dspy
 from demur.errors import DemurError
 from demur.models.failures import redacted
 from demur.programs.decision import Guess
-from demur.programs.inputs import Asked, Inputs
+from demur.programs.inputs import Asked, as_inputs, text_of
 from demur.question import Task, parted
 from demur.risk import Risk
 from demur.stakes import Pricing, name_of
@@ -22,13 +22,10 @@ def price(function: Pricing, task: Task, question: Asked, guess: Guess | None) -
     asked = getattr(guess, "inputs", None) or question
     prediction = getattr(guess, "prediction", None)
     if prediction is None:
-        prediction = dspy.Prediction(answer=guess.answer) if guess else dspy.Prediction()
+        prediction = dspy.Prediction(answer=task.typed(guess.answer)) if guess else dspy.Prediction()
         vars(prediction)["calls"] = []
-    if isinstance(asked, Inputs):
-        inputs = dict(asked.values)
-    else:
-        columns = task.question_columns
-        inputs = {**(parted(asked, columns) if len(columns) > 1 else dict.fromkeys(columns, asked)), "question": asked}
+    columns, text = task.question_columns, text_of(asked)
+    inputs = (parted(text, columns) if len(columns) > 1 else dict.fromkeys(columns, text)) | {**as_inputs(asked).values}
     try:
         given = function(dspy.Example(**inputs), prediction)
         if isinstance(given, dspy.Example):  # from a DSPy module

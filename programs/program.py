@@ -1,6 +1,5 @@
 """A compiled chain bound to its model: the thing that applications load and call."""
 
-import copy
 import json
 import os
 import warnings
@@ -22,20 +21,22 @@ from demur.models.several import Addresses, name_of
 from demur.programs.binding import Binding, ModelsLike
 from demur.programs.binding import OtherModelWarning as OtherModelWarning
 from demur.programs.chain import Chain
-from demur.programs.decision import FIELDS, OF_MODULES, OF_STAGES, WHERE_KNOWN, Decision, Guess
+from demur.programs.decision import FIELDS, OF_EACH_FIELD, OF_MODULES, OF_STAGES, WHERE_KNOWN, Decision, Guess, flat
 from demur.programs.decision_log import DecisionLog
 from demur.programs.inputs import Asked, Inputs, as_text
 from demur.programs.method import Awaitable
+from demur.programs.record import gathered
 from demur.programs.reference import Reference
 from demur.programs.signals.own import CheckerFunction, own_signals
 from demur.programs.skills.expected_value import ExactExpectedValue
 from demur.programs.skills.module import inputs_of, lm_of, module_of
 from demur.programs.skills.recall import memory_of
-from demur.programs.storage import program_file
+from demur.programs.storage import fields_file, program_file
 from demur.programs.storage.module_record import SavedModule
+from demur.question import Task
 from demur.reports import CompileReport
 from demur.risk import Risk
-from demur.stakes import AnyRisk, FieldRisk, RowRisk, parse_risk
+from demur.stakes import AnyRisk, FieldRisk, RowRisk, functions_of, of_field, parse_risk
 from demur.threads import ordered_map
 
 Item = TypeVar("Item")
@@ -88,7 +89,9 @@ class Program(Awaitable, Parameter):
     @property
     def columns(self) -> list[str]:
         """The fields that its decisions have beyond those of any decision."""
-        return [*OF_STAGES * self.has_stages, *["risk"] * bool(self.risk.function)]
+        each = [f"{name}.{column}" for name in self.chain.task.fields for column in OF_EACH_FIELD]
+        is_priced = bool(functions_of(self.risk))
+        return [*["to_review"] * bool(each), *each, *OF_STAGES * self.has_stages, *["risk"] * is_priced]
 
     @property
     def has_stages(self) -> bool:
@@ -133,6 +136,15 @@ class Program(Awaitable, Parameter):
             self.log.add(decision, question, choices, self.chain.stakes(risk))
         if decision.error and self.raise_errors:
             raise ModelError(decision.error)
+        return self._typed(decision, self.chain.task)
+
+    def _typed(self, decision: Decision, task: Task) -> Decision:
+        """Until here, every answer is text."""
+        if task.fields:
+            for name, its in task.fields.items():
+                self._typed(decision.fields[name], its)
+            return gathered(decision)
+        decision.answer, decision.best_guess = task.typed(decision.answer), task.typed(decision.best_guess)
         return decision
 
     def check(self, question: Asked, choices: list[str] | None = None, risk: AnyRisk | None = None) -> None:
@@ -167,7 +179,7 @@ class Program(Awaitable, Parameter):
             raise InputError("decide takes a DataFrame. For a list of questions, use batch.")
         decisions = self._respond_to_each(self._respond_to_row, self._rows(frame, question_column), threads)
         columns = [*FIELDS, *WHERE_KNOWN, *self.columns, *["id"] * bool(self.log)]
-        return type(frame)([[decision.get(name) for name in columns] for decision in decisions], frame.index, columns)
+        return type(frame)([list(map(flat(decision).get, columns)) for decision in decisions], frame.index, columns)
 
     def batch(self, examples: Iterable[Mapping[str, Any] | str], num_threads: int | None = None, **options: Any) -> Any:
         """`stream`, as a list. With any of DSPy's further options, DSPy's own `batch`."""
@@ -182,23 +194,28 @@ class Program(Awaitable, Parameter):
         self.load_state(read_state(path))
 
     def dump_state(self, json_mode: bool = True) -> dict[str, Any]:
-        return program_file.to_state(self.chain, self.card, self.fitted_on, self.models.offered, self.reference)
+        return fields_file.to_state(self.chain, self.card, self.fitted_on, self.models.offered, self.reference)
 
     def load_state(self, state: dict[str, Any], *, allow_unsafe_lm_state: bool = False) -> None:
-        record = program_file.from_state(state, "The saved state")
+        records = fields_file.from_state(state, "The saved state")
+        record = next(iter(records.values()))
         own = {
             skill: part
             for skill, part in program_file.own_parts(self.chain).items()
             if getattr(record, skill).kind in ("custom", "module")
         }
-        before, chain = memory_of(self), program_file.to_chain(record, own, program_file.own_signals(self.chain))
+        chains, signals = {}, program_file.own_signals(self.chain)
+        for name, its in records.items():
+            chains[name] = program_file.to_chain(its, own, signals)
+            function = its.by_row and getattr(of_field(self.risk, name), "function", None)
+            chains[name].risk = usual_risk(its, function or None)
+        before, chain = memory_of(self), fields_file.as_one(chains, records)
         if before and (memory := memory_of(chain)) and before.embedder and before.embedder_name == memory.embedder_name:
             memory.connect(before.embedder)
-        chain.risk = usual_risk(record, self.risk.function if record.by_row else None)
-        self._take(chain, record.model, record.fitted_on, record.offered)
+        self._take(chain, fields_file.first_card(records), record.fitted_on, record.offered)
         self.reference = record.reference
         if self.log:
-            self.log = DecisionLog(self.log.path, state["checksum"], labels=bool(chain.task.labels), text=self.log.text)
+            self.log = DecisionLog(self.log.path, state["checksum"], task=chain.task, text=self.log.text)
 
     def reset(self) -> None:
         """DSPy's optimizers reset every parameter. A compiled program must keep its demonstrations and calibrator."""
@@ -207,8 +224,7 @@ class Program(Awaitable, Parameter):
         self.chain, self.card, self.fitted_on = chain, card, frozenset(fitted_on)
         self.models.describe(self.cards, offered, has_caps=bool(chain.caps))
         if chain.cards:
-            self.chain = copy.copy(chain)
-            self.chain.models = self.models
+            self.chain = chain.calling(self.models)
 
     def _rows(self, frame: Any, question_column: str | Sequence[str] | None) -> list[Arguments]:
         from demur.data.columns import Layout
@@ -255,12 +271,10 @@ class Guarded(Program):
     def columns(self) -> list[str]:
         return [*super().columns, *OF_MODULES]
 
-    def respond(
-        self, question: Asked, choices: list[str] | None, risk: AnyRisk | None, guess: Guess | None = None
-    ) -> Decision:
-        decision = super().respond(question, choices, risk, guess)
-        typed = decision.prediction and decision.prediction[self.chain.answer.output]
-        for name in ("answer", "best_guess"):
+    def _typed(self, decision: Decision, task: Task) -> Decision:
+        decision = super()._typed(decision, task)
+        typed = decision.prediction and decision.prediction.get(task.output or self.chain.answer.output)
+        for name in () if task.fields else ("answer", "best_guess"):
             if decision[name] == as_text(typed):  # a table of payoffs may have picked another label
                 decision[name] = typed
         return decision
@@ -322,34 +336,48 @@ def load(
         'answer'
     """
     state = read_state(path)
-    record = program_file.from_state(state, os.fspath(path))
-    if not isinstance(record.answer, SavedModule):
+    records = fields_file.from_state(state, os.fspath(path))
+    record = next(iter(records.values()))
+    if record.answer.kind != "module":
         program_file.check_parts(parts)
     if module is not None:
         parts = {_skill_for(module, record): module, **parts}
-    chain = program_file.to_chain(record, parts, own_signals(signals))
-    _check_replaced(record, parts)
-    chain.risk = usual_risk(record, risk)
+    chains, own, given = {}, own_signals(signals), None if risk is None else parse_risk(risk)
+    for name, its in records.items():
+        chains[name] = program_file.to_chain(its, parts, own)
+        _check_replaced(its, parts)
+        chains[name].risk = usual_risk(its, of_field(given, name) if name else given)
+    chain = fields_file.as_one(chains, records)
+    if chain.task.fields:
+        chain.stakes(given)  # which checks the fields' names
     if embedder and (memory := memory_of(chain)):
         memory.connect(embedder)
     if payoffs is not None:
         from demur.data.payoffs import by_label
 
+        if chain.task.fields:
+            raise InputError(conflicts.NO_TABLE_FOR_FIELDS)
         if record.caps and record.caps.max_error is not None:
             raise InputError(conflicts.CAPS_ON_OWN_PAYOFFS)
         chain.risk, chain.expected_value = (
             by_label(Risk.parse(chain.risk), chain.task, payoffs),
             parts.get("expected_value", ExactExpectedValue()),
         )
-    if isinstance(record.answer, SavedModule) and lm is None and api_base is None and not record.handover:
+    if (
+        isinstance(record.answer, SavedModule)
+        and module_of(chain)
+        and lm is None
+        and api_base is None
+        and not record.handover
+    ):
         configured = dspy.settings.lm if name_of(dspy.settings.lm) == record.model.name else None
         lm = lm_of(parts["answer"], record.answer.output) or configured
     settings: dict[str, Any] = {"api_base": api_base, "timeout": timeout, "raise_errors": raise_errors}
-    program = kind_of_program(chain)(chain, record.model, record.fitted_on, lm=lm, offered=record.offered, **settings)
+    card = fields_file.first_card(records)
+    program = kind_of_program(chain)(chain, card, record.fitted_on, lm=lm, offered=record.offered, **settings)
     program.reference = record.reference
     if log is not None:
-        has_labels, has_table = bool(chain.task.labels), payoffs is not None
-        program.log = DecisionLog(log, state["checksum"], labels=has_labels, text=log_text, table=has_table)
+        program.log = DecisionLog(log, state["checksum"], task=chain.task, text=log_text, table=payoffs is not None)
     return program
 
 
@@ -397,9 +425,9 @@ def _check_replaced(record: program_file.SavedProgram, parts: Mapping[str, dspy.
 
 
 def is_by_row(path: str | os.PathLike[str]) -> bool:
-    """Whether a saved program was compiled at each row's own stakes."""
+    """Whether a saved program has payoffs by row or by field, and so may need a function."""
     state = read_state(path)
-    return isinstance(state, dict) and bool(state.get("by_row"))
+    return isinstance(state, dict) and bool(state.get("by_row") or state.get("fields"))
 
 
 def read_state(path: str | os.PathLike[str]) -> Any:

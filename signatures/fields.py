@@ -10,6 +10,7 @@ from itertools import accumulate
 
 from dspy.lm15 import TokenLogprob
 
+from demur.question import NOT_PRESENT
 from demur.signatures.tokens import spelt
 
 _AROUND = b" \t\r\n\"'>:"
@@ -26,11 +27,14 @@ def field_probabilities(
     if not (place := next(filter(None, (find(reply, field) for find in _FINDERS)), None)):
         return {}
     written = reply[place[0] : place[1]]
-    if not _spells(written, answer):  # the list has lost tokens, and is no evidence of this value
+    if answer != NOT_PRESENT and not _spells(
+        written, answer
+    ):  # the list has lost tokens, and is no evidence of this value
         return {}
     start, stop = (len(reply[:at].encode(errors="surrogateescape")) for at in place)
     ends = list(accumulate(map(len, pieces)))
-    first, last = bisect_right(ends, start), bisect_left(ends, stop)
+    first = bisect_right(ends, start)
+    last = max(bisect_left(ends, stop), first)  # an empty value is chosen by the token that ends it
 
     spellings = {label.casefold().encode(): label for label in labels}
     probabilities: dict[str, float] = defaultdict(float)
@@ -67,6 +71,7 @@ def _in_xml(reply: str, field: str) -> tuple[int, int] | None:
     """The last such element, since reasoning may quote its tag."""
     opening = reply.rfind(f"<{field}>")
     found = opening >= 0 and re.compile(rf"(?s)<[^>]+>\s*(.*?)\s*</{re.escape(field)}>").match(reply, opening)
+    found = found or re.search(rf"<{re.escape(field)}( ?/>)", reply)
     return found.span(1) if found and not reply.lstrip().startswith("{") else None
 
 

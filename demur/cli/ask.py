@@ -90,11 +90,12 @@ def ask(
     )
     # The no-risk method never looks at the payoffs, so it needs none.
     default = program.risk if program else Risk(1, 0) if method == "no-risk" else None
-    risk = parse_risk(options.risk) if options.risk and not (default and default.function) else default
+    is_loaded = program and program.risk.is_by_row  # with the given risk
+    risk = parse_risk(options.risk) if options.risk and not is_loaded else default
 
     # `check` takes a row's payoffs from its `risk`, and else from the saved program.
     risk_is_input = isinstance(program, Guarded) and "risk" in program.inputs
-    states_risk = risk_is_input or bool(program and (str(risk) != str(program.risk) or program.risk.is_by_row))
+    states_risk = risk_is_input or bool(program and (str(risk) != str(program.risk) or is_loaded))
     states_risk |= bool(risk and risk.function)
 
     def requests() -> Iterator[Request]:
@@ -115,8 +116,9 @@ def ask(
         program.models.wrap(partial(for_application, cache=options.cache))
     lm = program.lm if program else for_application(_model_for_a_method(options), cache=options.cache)
     decider = program or hand_written(str(method), task, reasoning=lm.reasons(options.reasoning))
+    stakes = program.chain.stakes if program else parse_risk
     jobs = program.read_ahead(requests(), attrgetter("question")) if program else zip(requests(), repeat(None))
-    decide = partial(_decide, getattr(decider, "respond", decider), lm, options.raise_errors, states_risk)
+    decide = partial(_decide, getattr(decider, "respond", decider), stakes, lm, options.raise_errors, states_risk)
     decided = ordered_map(decide, jobs, options.threads or default_threads(lm))
     further = program.columns if program else []
     further = list(dict.fromkeys([*further, *["risk"] * states_risk, *["log_id"] * bool(options.log)]))
@@ -206,7 +208,7 @@ def _without_risk_column(request: "Request") -> "Request":
 
 
 def _decide(
-    respond: Any, lm: "Model", raise_errors: bool, states_risk: bool, job: tuple["Request", Any]
+    respond: Any, stakes: Any, lm: "Model", raise_errors: bool, states_risk: bool, job: tuple["Request", Any]
 ) -> tuple["Request", dict[str, Any]]:
     from demur.programs.decision import Decision
 
@@ -220,7 +222,7 @@ def _decide(
         )
     if decision.error and raise_errors:
         raise ModelError(decision.error)
-    fields = decision.as_dict() | ({"risk": decision.get("risk") or str(request.risk)} if states_risk else {})
+    fields = decision.as_dict() | ({"risk": decision.get("risk") or str(stakes(request.risk))} if states_risk else {})
     if logged := fields.get("id"):  # a row of a file keeps its own id
         fields |= {"id": request.id or logged, "log_id": logged}
     return request, fields

@@ -68,7 +68,7 @@ def calibrate(
     settings = options.max_error, options.max_refusals, options.payoffs, options.refuse_labels
     if options.model_column:
         columns = {"confidence": options.confidence_column, "correct": options.correct_column}
-        columns |= {"model": options.model_column, "id": layout.id_column, "answer": layout.answer_column}
+        columns |= {"model": options.model_column, "id": layout.id_column, "answer": layout.answer}
         by_model = read_model_log(log, columns, options.where, encoding=layout.encoding, sheet=layout.sheet)
         policy = calibrate_models(by_model, stakes, options.model_cost, *settings)
     else:
@@ -81,7 +81,7 @@ def calibrate(
             sheet=layout.sheet,
             id_column=layout.id_column,
             question_column=layout.question_column,
-            answer_column=layout.answer_column,
+            answer_column=layout.answer,
         )
         policy = calibrate_log(rows, stakes, *settings)
     policy.save(out)

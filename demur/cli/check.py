@@ -60,7 +60,8 @@ def check(
     if as_json:
         show.as_json(report, indent=2)
     else:
-        show.table(summary(report))
+        for output, its in report.get("fields", {"": report}).items():
+            show.table(summary(its, output))
         show.verdict({"verdict": f"{report['status']}: {report['verdict']}", "notes": report["notes"]})
         show.line(f"Next: {report['next_step']}", "bold")
         show.line(f"Wrote {options.out / 'check.html'}.")

@@ -39,9 +39,11 @@ def compile(options: CompileOptions, as_json: Json = False, context: Context = N
 
 def _summarise(report: CompileReport, risk: Risk) -> None:
     from demur.eval.reports.cascade import cascade_table
-    from demur.eval.reports.compile.tables import label_table, main_table
+    from demur.eval.reports.compile.tables import field_tables, label_table, main_table
 
     show.table(main_table(report))
+    for table in field_tables(report) if "fields" in report else ():
+        show.table(table)
     if "cascade" in report:
         show.table(cascade_table(report["cascade"], risk))
     if "routing" in report:

@@ -57,11 +57,15 @@ def _truths(path: Path) -> Counter[str]:
         layout, found = NamedColumns(wanted=(("", ("truth",)),), encoding=encoding), Counter[str]()
         with suppress(InputError), warnings.catch_warnings(action="ignore"):
             for _, cells in read_file(path, layout):
-                filled = (as_text(as_written(cell)) for name, cell in cells.items() if simplified(name) == "truth")
+                filled = (as_text(as_written(cell)) for name, cell in cells.items() if _is_truth(name))
                 found.update(filter(None, filled))
             return found
         truths = max(truths, found, key=Counter.total)
     return truths
+
+
+def _is_truth(column: str) -> bool:
+    return simplified(column.rpartition(".")[2]) == "truth"
 
 
 def _is_read(out: Path, source: Path) -> bool:
@@ -119,16 +123,27 @@ def _carried_names(columns: Sequence[str], taken: Sequence[str]) -> dict[str, st
     return names
 
 
+def _in_words(answer: object) -> str:
+    if isinstance(answer, list):
+        return ", ".join(map(str, answer)) or "none"
+    return "not present" if answer is None else str(answer)
+
+
 def _for_a_person(request: "Request", decision: dict[str, Any]) -> None:
     from demur.programs.inputs import text_of
 
     indent = "" if request.id is None else "  "
     if request.id is not None:
         show.line(f"{request.id}: {show.shortened(text_of(request.question))}")
-    if decision["action"] == "answer":
-        show.line(f"{indent}Answer: {decision['answer']}", "bold")
+    if "fields" in decision:
+        for name, field in decision["fields"].items():
+            sure = field["error"] or f"{field['confidence']:.0%}"
+            said = "failed" if field["error"] else _in_words(field["best_guess"])
+            show.line(f"{indent}{name}: {said} ({sure}){', to review' * (field['action'] != 'answer')}", "bold")
+    elif decision["action"] == "answer":
+        show.line(f"{indent}Answer: {_in_words(decision['answer'])}", "bold")
     else:
-        guess = "" if decision["best_guess"] is None else f" Best guess: {decision['best_guess']}"
+        guess = "" if decision["best_guess"] is None else f" Best guess: {_in_words(decision['best_guess'])}"
         show.line(f"{indent}Refused.{guess}", "bold")
         if rivals := [f"{rival['answer']} ({rival['probability']:.0%})" for rival in decision["runners_up"]]:
             show.line(f"{indent}Runners-up: {', '.join(rivals)}")

@@ -9,9 +9,11 @@ from typing import Annotated, Any
 from typer import Option
 
 from demur.data.columns import Layout
+from demur.errors import InputError
 from demur.options import Reading
 from demur.own_code import by_skill, made, risk_from
 from demur.own_code import imported as imported
+from demur.stakes import EVERY, by_name
 
 DATA = Reading.panel
 
@@ -75,8 +77,19 @@ def with_layout(flags: dict[str, Any]) -> dict[str, Any]:
         arguments["signals"] = [imported("--signal", name) if ":" in name else name for name in flags["signals"] or ()]
     if isinstance(arguments.get("risk"), list):
         arguments["risk"] = risk_from(arguments["risk"]) if arguments["risk"] else None
+    for name in ("max_error", "max_refusals", "metric"):
+        if isinstance(arguments.get(name), list):
+            arguments[name] = _by_field(name, arguments[name])
     if arguments.get("risks"):
         arguments["risks"] = [risk_from(one) if ":" in one else one for one in arguments["risks"]]
     if arguments.get("parts"):
         arguments["parts"] = {skill: made("--part", name) for skill, name in by_skill(arguments["parts"]).items()}
     return arguments | {"layout": Layout(**about_columns)}
+
+
+def _by_field(name: str, flags: list[str]) -> Any:
+    try:
+        values = {field: one if name == "metric" else float(one) for field, one in by_name(flags).items()}
+    except ValueError:
+        raise InputError(f"--{name.replace('_', '-')} is a number such as 0.05; got {flags[-1]!r}.") from None
+    return values.get(EVERY) if values.keys() <= {EVERY} else values

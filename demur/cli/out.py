@@ -45,7 +45,9 @@ def _table(header: Sequence[str], rows: Iterable[Row]) -> Iterator[Sequence[obje
     def cell(value: object) -> object:
         return json.dumps(value, ensure_ascii=False) if isinstance(value, list | dict) else value
 
-    return chain([header], ([cell(row.get(name)) for name in header] for row in rows))
+    from demur.programs.decision import flat
+
+    return chain([header], ([cell(row.get(name)) for name in header] for row in map(flat, rows)))
 
 
 def _write_lines(path: Path, lines: Iterable[str]) -> None:

@@ -44,12 +44,6 @@ def with_options(rows: Sequence[Row], stated: AnswerFormat | None) -> list[Quest
 
 def fixed_labels(rows: Sequence[Row], described: Mapping[str, str]) -> dict[str, str]:
     """The labels with their descriptions. Spellings that differ in case, spacing or a final full stop are one label."""
-    for row in rows:
-        if isinstance(row.answer, list | dict):
-            raise InputError(
-                f"{row.place}: A row has one label, and this one has {len(row.answer)}. Keep one; or, for several "
-                "accepted answers, add --free-text."
-            )
     spellings = Counter(" ".join(as_text(row.answer).split()) for row in rows)
     names = {label_key(name): name for name in described}
     for spelling in sorted(spellings, key=lambda one: (bool(_WHOLE_NUMBER.match(one)), -spellings[one], one)):

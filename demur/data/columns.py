@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, Literal, Self
 
+from demur import conflicts
 from demur.cells import simplified as simplified
 from demur.errors import InputError
 from demur.flags import flag
@@ -40,7 +41,9 @@ class Layout:
     question_column: str | Sequence[str] | None = flag(
         None, list[str], "The column that holds the question; repeat it to join several."
     )
-    answer_column: str | None = flag(None, str, "The column that holds the right answer.")
+    answer_column: str | Sequence[str] | None = flag(
+        None, list[str], "The column that holds the right answer. In compile, repeat it for several outputs."
+    )
     choice_columns: Sequence[str] = flag(
         (), list[str], "A column of option lists; or repeat it, one an option.", "--choice-column"
     )
@@ -50,8 +53,8 @@ class Layout:
     sheet: str | None = flag(None, str, "The Excel sheet to read.")
 
     def __post_init__(self) -> None:
-        named = self.question_columns
-        object.__setattr__(self, "question_column", named[0] if len(named) == 1 else named or None)
+        for name, named in (("question_column", self.question_columns), ("answer_column", self.answer_columns)):
+            object.__setattr__(self, name, named[0] if len(named) == 1 else named or None)
         object.__setattr__(self, "choice_columns", tuple(self.choice_columns or ()))
         if self.answer_format not in (None, "letter", "text", "0-based", "1-based"):
             raise InputError("--answer-format is one of letter, text, 0-based and 1-based.")
@@ -60,6 +63,18 @@ class Layout:
     def question_columns(self) -> tuple[str, ...]:
         named = self.question_column or ()
         return (named,) if isinstance(named, str) else tuple(named)
+
+    @property
+    def answer_columns(self) -> tuple[str, ...]:
+        named = self.answer_column or ()
+        return (named,) if isinstance(named, str) else tuple(dict.fromkeys(named))
+
+    @property
+    def answer(self) -> str | None:
+        """The name of the one answer column."""
+        if isinstance(self.answer_column, str | None):
+            return self.answer_column
+        raise InputError(conflicts.ONE_OUTPUT)
 
     @property
     def ordering(self) -> tuple[str | None, str | None]:
@@ -85,13 +100,13 @@ class Layout:
         names = {simplified(cell) for cell in cells}
         if names.isdisjoint(map(simplified, self.question_columns or self.usual_questions)):
             return 0
-        return 1 + (not names.isdisjoint([simplified(self.answer_column)] if self.answer_column else ANSWER_NAMES))
+        return 1 + (not names.isdisjoint([simplified(self.answer)] if self.answer else ANSWER_NAMES))
 
     def would_read(self, column: str, header: Sequence[str]) -> bool:
         """Whether this column may be the question, the answer, an option or the id."""
-        named = (*self.question_columns, *self.choice_columns, self.answer_column, self.id_column)
+        named = (*self.question_columns, *self.choice_columns, self.answer, self.id_column)
         named += self.ordering
-        usual = [ID_NAMES, CHOICES_NAMES, ("risk",), () if self.answer_column else ANSWER_NAMES]
+        usual = [ID_NAMES, CHOICES_NAMES, ("risk",), () if self.answer else ANSWER_NAMES]
         usual.append(() if self.question_column else self.usual_questions)
         distinct = list(dict.fromkeys(header))
         found = (*(_first_of(distinct, names) for names in usual), *_option_columns(distinct))
@@ -208,11 +223,9 @@ def find_columns(names: tuple[str, ...], layout: Layout) -> Columns:
         choices = tuple(str(find(name)) for name in layout.choice_columns)
     else:
         choices = choices_among(names)
-    answer = (
-        _truth_beside(own, names, layout) if (own := own_answers(names)) else find(layout.answer_column, ANSWER_NAMES)
-    )
+    answer = _truth_beside(own, names, layout) if (own := own_answers(names)) else find(layout.answer, ANSWER_NAMES)
     context = next((name for name in names if simplified(name) == "context" and name != question and not parts), None)
-    if context and not layout.answer_column and _first_of(names, ["goldproof"]):
+    if context and not layout.answer and _first_of(names, ["goldproof"]):
         answer = _first_of(names, ["goldlabel"]) or answer  # in graded rows, `label` is what the model said
     identifier, risk = find(layout.id_column, ID_NAMES), find(None, ["risk"])
     group, time = map(find, layout.ordering)
@@ -242,8 +255,8 @@ def _uncarried(name: str) -> str:
 
 def _truth_beside(own: Sequence[str], names: Sequence[str], layout: Layout) -> str | None:
     theirs = [name for name in names if name not in own]
-    if layout.answer_column:
-        return _first_of(theirs, [layout.answer_column]) or None
+    if layout.answer:
+        return _first_of(theirs, [layout.answer]) or None
     return _first_of(theirs, ("truth", *POSITION_NAMES, "inputanswer", *ANSWER_NAMES)) or None
 
 

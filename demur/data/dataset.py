@@ -6,11 +6,12 @@ import warnings
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import chain
 from statistics import fmean
 from typing import Any
 
-from demur.data import answers
+from demur.data import answers, tags
 from demur.data.columns import InformedLayout, Layout, own_answers, simplified
 from demur.data.fairness import Decided, why_unfair
 from demur.data.hub import NAMED
@@ -26,7 +27,7 @@ from demur.data.times import as_times
 from demur.data.truth import as_label, chance_in, right_answers, truth_in
 from demur.data.unused import is_time, split_hints, unused_columns
 from demur.errors import InputError
-from demur.question import Question, Task
+from demur.question import NOT_PRESENT, Question, Task
 from demur.spreadsheet import as_written
 
 MAX_ROWS = 2_000_000
@@ -73,10 +74,13 @@ def load_dataset(
     instructions: str = "",
     seed: int = 0,
     more_labels: bool = False,
+    separator: str = "",
+    output: str = "",
 ) -> Dataset:
     """Read `data`, which is the bundled starter set if None. `test_data` replaces any evaluation split it has.
 
-    With `more_labels`, the rows may bring labels that `labels` lacks.
+    With `more_labels`, the rows may bring labels that `labels` lacks. `separator` parts the labels in a cell. With
+    `output`, the answers are that field of a record. With either, an empty cell is an answer too.
     """
     layout, described = InformedLayout.of(layout or Layout()), read_labels(labels, layout or Layout())
     records, evaluation = read_source(data, layout, seed, labelled=True)
@@ -87,10 +91,11 @@ def load_dataset(
     layout = without_ids(layout, sample)
     if (names := named_labels(layout, sample)) and not (described and all(map(str.isdigit, described))):
         layout = replace(layout, answer_column=names)
-    main, unfair = _rows(records, name_of(data), layout, list(described))
+    rows_in = partial(_rows, layout=layout, labels=list(described), if_blank=NOT_PRESENT * bool(separator or output))
+    main, unfair = rows_in(records, name_of(data))
     parts = [main]
     if evaluation:
-        tested, unfair_test = _rows(evaluation, name_of(test_data if has_test_data else data), layout, list(described))
+        tested, unfair_test = rows_in(evaluation, name_of(test_data if has_test_data else data))
         parts, unfair = [main, tested], unfair or unfair_test
         if all(is_hidden(row.answer) for row in parts[1]) and not any(is_hidden(row.answer) for row in parts[0]):
             raise InputError(f"{parts[1][0].place}: Every test label is hidden as -1. Leave out --test-data.")
@@ -100,8 +105,8 @@ def load_dataset(
 
     # A dict's `query` alone is not the question that a `context` was joined to.
     remembered = () if columns.context else tuple(dict(columns.parts)) or (columns.question,)
-    task = Task(instructions.strip(), free_text=free_text, question_columns=remembered)
-    has_options = any(row.choices for row in chain(*parts))
+    task = Task(instructions.strip(), free_text=free_text, question_columns=remembered, output=output)
+    has_options = not output and any(row.choices for row in chain(*parts))
     if labels and isinstance(labels, Mapping) and all(row.choices == tuple(labels) for row in chain(*parts)):
         parts, has_options = [_options_as_answers(rows, layout) for rows in parts], False  # the labels, spelt out
     if labels and (free_text or has_options):
@@ -113,8 +118,13 @@ def load_dataset(
     elif has_options:
         stated = "letter" if name_of(data) == "starter" and test_data is None else layout.answer_format
         questions = [answers.with_options(rows, stated) for rows in parts]
+    elif (separator and not output) or tags.has_several(list(chain(*parts)), separator):
+        known = tags.tags_of(list(chain(*parts)), described, separator)
+        task = replace(task, free_text=True, tags=known, separator=separator)
+        questions = [tags.with_tags(rows, task) for rows in parts]
     else:
         parts = [list(map(as_one_label, rows)) for rows in parts]
+        tags.warn_if_joined(() if described else {as_text(row.answer) for row in chain(*parts)})
         if more_labels and described:
             parts, described = _with_new_labels(parts, described)
         task = replace(task, labels=answers.fixed_labels(list(chain(*parts)), described))
@@ -163,7 +173,9 @@ def _with_new_labels(parts: list[list[Row]], described: dict[str, str]) -> tuple
     return spelt, described | dict.fromkeys(sorted(known[len(described) :]), "")
 
 
-def _rows(records: Iterable[Record], name: str, layout: Layout, labels: Sequence[str]) -> tuple[list[Row], str | None]:
+def _rows(
+    records: Iterable[Record], name: str, layout: Layout, labels: Sequence[str], if_blank: str
+) -> tuple[list[Row], str | None]:
     """The labelled rows; and, if they are demur's own decisions, any reason why they are no fair sample."""
     rows, unlabelled, decided, blank = [], [], [], []
     for number, record in enumerate(records, 1):
@@ -185,6 +197,8 @@ def _rows(records: Iterable[Record], name: str, layout: Layout, labels: Sequence
             decided.append(Decided(row.place, record.cells, row.guess or "", row.choices))
         if as_text(row.answer):
             rows.append(row)
+        elif if_blank and not is_truth:
+            rows.append(replace(row, answer=if_blank))
         elif row.answer is None or is_truth:  # people label some rows, and stop
             unlabelled.append(row.place)
         else:
@@ -204,10 +218,10 @@ def _rows(records: Iterable[Record], name: str, layout: Layout, labels: Sequence
 
 def _no_answer_column(names: tuple[str, ...], layout: Layout) -> str:
     own = own_answers(names)
-    if not own or (layout.answer_column and simplified(layout.answer_column) not in map(simplified, own)):
+    if not own or (layout.answer and simplified(layout.answer) not in map(simplified, own)):
         return f"No answer column among: {', '.join(names)}. Use --answer-column."
     return (
-        f"These are demur's own decisions, and {layout.answer_column or own[0]!r} holds what it said, right or wrong. "
+        f"These are demur's own decisions, and {layout.answer or own[0]!r} holds what it said, right or wrong. "
         "Put the right answers in a column called truth, or name your own column with --answer-column."
     )
 

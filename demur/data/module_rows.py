@@ -1,8 +1,9 @@
 """From a module, its examples and its metric to the chain's answer skill and labelled questions."""
 
 import os
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from enum import Enum
 from typing import Any, Literal, cast, get_args, get_origin
 
@@ -12,8 +13,10 @@ from demur.cells import as_text as cell_text
 from demur.console import say
 from demur.data.columns import Layout, own_answers
 from demur.data.dataset import Dataset, read_labels, weights_of
+from demur.data.example_row import ExampleRow, Metric
 from demur.data.examples import read_fields
 from demur.data.fairness import Decided, why_unfair
+from demur.data.records import OWN_DECISIONS, as_record, record_task
 from demur.data.risks import with_risks
 from demur.data.sources import name_of
 from demur.data.tables import Record
@@ -24,47 +27,9 @@ from demur.options import CompileOptions
 from demur.own_code import imported
 from demur.programs.inputs import Inputs, as_text
 from demur.programs.skills.module import OwnModule, every_predictor, inputs_of, writers_of
-from demur.question import MAX_LABELS, Matcher, Question, Task
+from demur.question import MAX_LABELS, NOT_PRESENT, Question, Task, is_absent
 from demur.spreadsheet import as_written
-
-
-@dataclass(frozen=True)
-class Metric:
-    function: Callable[..., Any]
-    pass_mark: float | None
-    output: str
-
-    def passes(self, example: dspy.Example, prediction: dspy.Prediction, row: str) -> bool:
-        try:
-            score = float(self.function(example, prediction))
-        except Exception as error:  # the user's own code
-            raise InputError(f"The metric gave no score for row {row}: {error!r}.") from error
-        if self.pass_mark is None and score not in (0, 1):
-            raise InputError(
-                f"The metric gave {score:g} for row {row}, and an answer is either right or wrong. Say from which "
-                "score it is right: pass_mark=0.8, or --pass-mark 0.8."
-            )
-        return score >= (1 if self.pass_mark is None else self.pass_mark)
-
-
-@dataclass(frozen=True, slots=True)
-class ExampleRow(Question):
-    example: Any = field(default=None, compare=False)
-    metric: Metric | None = field(default=None, compare=False)
-    inputs: Inputs | None = field(default=None, compare=False)
-    verdicts: dict[str, bool] = field(default_factory=dict, compare=False, repr=False)  # a metric may be dear
-
-    @property
-    def asked(self) -> Any:
-        return self.inputs
-
-    def is_right(self, guess: str, match: Matcher | None = None, prediction: Any = None) -> bool:
-        if self.metric and prediction is not None and guess == as_text(prediction[self.metric.output]):
-            key = as_text([{**prediction, "logprobs": None}, getattr(prediction, "calls", None)])
-            if key not in self.verdicts:
-                self.verdicts[key] = self.metric.passes(self.example, prediction, self.id)
-            return self.verdicts[key]
-        return Question.is_right(self, guess, match)
+from demur.stakes import for_each
 
 
 def module_data(
@@ -73,53 +38,106 @@ def module_data(
     """The skill, its rows, and those of them that are for validation. `known` is the skill of a program to refit."""
     if options.data is None:
         raise InputError("A module needs labelled examples: give --data.")
-    output = known.output if known else options.output or _usual_output(module)
-    function = imported("--metric", options.metric) if isinstance(options.metric, str) else options.metric
+    named = options.output if isinstance(options.output, str | None) else next(iter(options.output), None)
+    output = known.output if known else named or _usual_output(module)
     sources = options.data, options.validation_data, options.test_data
     parts = [
-        [] if source is None else _examples(source, module, output, options.layout or Layout()) for source in sources
+        [] if source is None else _examples(source, module, options.outputs or [output], options.layout or Layout())
+        for source in sources
     ]
     if empty := [source for source, part in zip(sources, parts, strict=True) if source is not None and not part]:
         raise InputError(f"{name_of(empty[0])} holds no examples.")
     everything = [example for part in parts for example in part]
     if not known and not options.output and _asks_for_answer(module, everything):
         output = "answer"
-    metric = Metric(function, options.pass_mark, output) if function else None
+    outputs = options.outputs or (output,)
+    metrics = _metrics(options, outputs)
     keys = list(dict.fromkeys(name for example in everything for name in example.inputs()))
     inputs = (
         known.inputs
         if known
         else [*(n for n in inputs_of(module) if n in keys), *(n for n in keys if n not in inputs_of(module))]
     )
-    if output in inputs:
-        raise InputError(f"{output!r} is among the examples' inputs, so the module would be handed its own answer.")
-    golds = [None if (gold := example.get(output)) is None else as_text(gold) for example in everything]
-    if not metric and None in golds:
-        raise InputError(f"Row {golds.index(None) + 1} has no {output!r} to check the module against. Give a metric.")
-    labels = _labels(module, output, golds, options)
-    task = Task(options.instructions.strip(), labels, free_text=not labels)
+    if given_away := [name for name in outputs if name in inputs]:
+        raise InputError(f"{given_away[0]!r} is among the examples' inputs, so the module would be handed its answer.")
+    metric = metrics.get(output)
+    if options.outputs:
+        task = record_task([_field_task(module, name, everything, metrics, options) for name in outputs])
+    else:
+        golds = [None if (gold := example.get(output)) is None else as_text(gold) for example in everything]
+        if not metric and None in golds:
+            number = golds.index(None) + 1
+            raise InputError(f"Row {number} has no {output!r} to check the module against. Give a metric.")
+        labels = _labels(module, output, golds, options)
+        task = Task(options.instructions.strip(), labels, free_text=not labels)
 
     def row(number: int, example: dspy.Example) -> Question:
         given = Inputs({name: example[name] for name in inputs if name in example})
         if not given.text:
             raise InputError(f"Row {number} has no inputs, or they are empty.")
-        gold = example.get(output)
-        gold, *others = gold if isinstance(gold, list) and gold and not metric and _is_text(module, output) else [gold]
-        accepted = tuple(map(as_text, others))
-        name = str(example.get("id", number))
-        return ExampleRow(given.text, tuple(labels), as_text(gold), name, accepted, example, metric, given)
+        asked = ExampleRow(given.text, (), None, str(example.get("id", number)), (), example, None, given)
+        if not task.fields:
+            return _with_gold(asked, task, _annotation(module, output), metric, example.get(output))
+        is_labelled = [name for name in outputs if name in example or (name in metrics and name not in golden)]
+        fields = {
+            name: _with_gold(asked, task.fields[name], kinds[name], metrics.get(name), example.get(name))
+            for name in is_labelled
+        }
+        return as_record(asked, fields)
 
+    kinds = {name: _annotation(module, name) for name in outputs}
+    golden = {name for name in outputs if any(name in example for example in everything)}
     read = [_placed([row(n, one) for n, one in enumerate(part, 1)], options) for part in parts]
-    read = [_priced(rows, "demur_risk" if "risk" in (*inputs, output) else "risk") for rows in read]
+    read = [_priced(rows, "demur_risk" if "risk" in (*inputs, *outputs) else "risk") for rows in read]
     train, validation, test = _unseen_by(module, read)
-    read_from = f"inputs from {', '.join(map(repr, inputs))}, judged on {output!r}"
+    read_from = f"inputs from {', '.join(map(repr, inputs))}, judged on {', '.join(map(repr, outputs))}"
     test_name = None if options.test_data is None else name_of(options.test_data)
     rows = [*train, *validation, *test]
     weights = weights_of(rows, [cast(ExampleRow, row).example.get("demur_chance") for row in rows])
     unfair = next(filter(None, (example.get("demur_unfair") for example in everything)), None)
     parted = train + validation, test or None
     dataset = Dataset(name_of(options.data), task, *parted, read_from, test_name, weights, unfair)
-    return known or OwnModule(module, inputs, output), dataset, validation or None
+    skill = known or OwnModule(module, inputs, output)
+    skill.outputs = options.outputs
+    return skill, dataset, validation or None
+
+
+def _metrics(options: CompileOptions, outputs: Sequence[str]) -> dict[str, Metric]:
+    given = options.metric
+    if given and options.outputs and not isinstance(given, Mapping):
+        raise InputError(f"With several outputs, say which a metric judges: metric={{{outputs[0]!r}: …}}.")
+    functions = for_each("metric", given, outputs)
+    return {
+        name: Metric(imported("--metric", one) if isinstance(one, str) else one, options.pass_mark, name)
+        for name, one in functions.items()
+        if one
+    }
+
+
+def _with_gold(row: ExampleRow, task: Task, kind: Any, metric: Metric | None, gold: Any) -> ExampleRow:
+    gold, *others = gold if isinstance(gold, list) and gold and not metric and _is(kind, str) else [gold]
+    answer, accepted = as_text(gold), list(map(as_text, others))
+    if task.output and answer not in task.labels and is_absent(cell_text(gold)):
+        answer = NOT_PRESENT
+    if task.output and _is(kind, float):  # the module gives 9.0 for 9.00
+        with suppress(ValueError):
+            accepted.append(as_text(float(answer.replace(",", ""))))
+    return replace(row, choices=tuple(task.labels), answer=answer, also_accepted=tuple(accepted), metric=metric)
+
+
+def _field_task(
+    module: dspy.Module,
+    output: str,
+    examples: Sequence[dspy.Example],
+    metrics: Mapping[str, Metric],
+    options: CompileOptions,
+) -> Task:
+    golds = [example[output] for example in examples if output in example]
+    if not golds and output not in metrics:
+        raise InputError(f"No row has a {output!r} to check the module against. Give a metric for it, or leave it out.")
+    labels = dict.fromkeys(map(as_text, _values(_annotation(module, output))), "")
+    is_closed = 1 < len(labels) <= MAX_LABELS and set(map(as_text, golds)) <= set(labels)
+    return Task(options.instructions.strip(), labels if is_closed else {}, free_text=not is_closed, output=output)
 
 
 def _placed(rows: list[Any], options: CompileOptions) -> list[Any]:
@@ -143,13 +161,15 @@ def _priced(rows: list[Any], column: str) -> list[Any]:
     return with_risks(rows, cells, [f"Row {row.id}" for row in rows], are_logged=are_logged)
 
 
-def _examples(source: Any, module: dspy.Module, output: str, layout: Layout) -> list[dspy.Example]:
+def _examples(source: Any, module: dspy.Module, outputs: Sequence[str], layout: Layout) -> list[dspy.Example]:
     declared = inputs_of(module)
     if isinstance(source, str | os.PathLike) or hasattr(source, "columns"):
         required = [name for name, is_required in declared.items() if is_required]
-        records = list(read_fields(source, layout, required, [*declared, output, "answer", "id", "truth", "risk"]))
+        records = list(read_fields(source, layout, required, [*declared, *outputs, "answer", "id", "truth", "risk"]))
         is_own = bool(records and own_answers(tuple(records[0].cells)))
-        source = _labelled(records, output) if is_own else [cells for _, cells in records]
+        if is_own and len(outputs) > 1:
+            raise InputError(f"{records[0].place}: {OWN_DECISIONS}")
+        source = _labelled(records, outputs[0]) if is_own else [cells for _, cells in records]
     examples = [one if isinstance(one, dspy.Example) else dspy.Example(**one) for one in source]
     return [
         one if one._input_keys else one.with_inputs(*(name for name in declared if name in one)) for one in examples
@@ -189,15 +209,18 @@ def _annotation(module: dspy.Module, output: str) -> Any:
     return next((one.annotation for one in fields if one), None)
 
 
-def _is_text(module: dspy.Module, output: str) -> bool:
-    return _annotation(module, output) is str
+def _is(kind: Any, wanted: type) -> bool:
+    return kind in (wanted, wanted | None)
+
+
+def _values(kind: Any) -> list[Any]:
+    is_enum = isinstance(kind, type) and issubclass(kind, Enum)
+    return list(get_args(kind) if get_origin(kind) is Literal else kind if is_enum else ())
 
 
 def _labels(module: dspy.Module, output: str, golds: Sequence[str | None], options: CompileOptions) -> dict[str, str]:
     """The output's own set of values; or those in the rows, where payoffs name them. Else it is free text."""
-    kind = _annotation(module, output)
-    is_enum = isinstance(kind, type) and issubclass(kind, Enum)
-    values = get_args(kind) if get_origin(kind) is Literal else list(kind) if is_enum else []
+    values = _values(_annotation(module, output))
     labels = read_labels(options.labels, options.layout or Layout()) or dict.fromkeys(map(as_text, values), "")
     if options.payoffs is None and not options.refuse_labels and not options.labels:
         return labels if 1 < len(labels) <= MAX_LABELS and set(golds) <= set(labels) else {}

@@ -29,7 +29,7 @@ def recurs_from(rows: int) -> int:
 def with_near_copies(dataset: Dataset) -> Dataset:
     """A queue's rows that have no group join their near copies. A given test split stays as it was given."""
     parts = dataset.questions, dataset.held_out or []
-    if not dataset.task.labels or all(row.group for part in parts for row in part):
+    if not dataset.task.has_vocabulary or all(row.group for part in parts for row in part):
         return dataset
     names = _names(Counter(fold(row.question) for part in parts for row in part), dataset.task)
     questions, held_out = _grouped(dataset.questions, names, FOUND), _grouped(parts[1], names, f"{FOUND}test ")

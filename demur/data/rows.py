@@ -69,19 +69,23 @@ def listed(rows: Sequence[Row]) -> str:
     return f"({len(rows):,}): {', '.join(names + ['…'] * (len(rows) > MOST_NAMED))}"
 
 
-def as_one_label(row: Row) -> Row:
+def label_cell(cell: Any) -> Any:
     """Help desks export a team as an object, and labelling tools write their choices as JSON."""
-    answer = row.answer
-    if isinstance(answer, str) and answer.startswith(('{"', "{'", '["', "['")):
-        answer = _literal(answer)
+    if isinstance(cell, str) and cell.startswith(('{"', "{'", '["', "['")):
+        cell = _literal(cell)
+    if not isinstance(cell, Mapping):
+        return cell
+    named = {simplified(str(key)): value for key, value in cell.items()}
+    return next((named[key] for key in LABEL_KEYS if key in named), cell)
+
+
+def as_one_label(row: Row) -> Row:
+    answer = label_cell(row.answer)
     if isinstance(answer, Mapping):
-        named = {simplified(str(key)): value for key, value in answer.items()}
-        if not (key := next((key for key in LABEL_KEYS if key in named), None)):
-            raise InputError(
-                f"{row.place}: The column {row.columns.answer!r} holds objects, with the keys {', '.join(answer)}. "
-                "Put the label itself in that column."
-            )
-        answer = named[key]
+        raise InputError(
+            f"{row.place}: The column {row.columns.answer!r} holds objects, with the keys {', '.join(answer)}. "
+            "Put the label itself in that column."
+        )
     if not as_text(answer):
         raise InputError(f"{row.place}: The answer is empty.")
     if isinstance(answer, list) and len(answer) == 1:

@@ -57,7 +57,7 @@ def _are_ids(cells: Sequence[str]) -> bool:
 
 def named_labels(layout: Layout, sample: Sequence[Record]) -> str | None:
     """The column that names the numbers in `label`, as `label_text` does in many datasets on the hub."""
-    if layout.answer_column or not sample:
+    if layout.answer or not sample:
         return None
     row, texts = read_row(sample[0], 1, layout), _texts(sample)
     numbers = texts.get(row.columns.answer or "", [""])

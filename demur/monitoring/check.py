@@ -10,10 +10,10 @@ from demur.monitoring.grading import grade, key_of
 from demur.monitoring.label import File, as_paths
 from demur.monitoring.labelled import read_labelled
 from demur.monitoring.logs import LogFile, Logged
-from demur.monitoring.page import check_page
+from demur.monitoring.page import check_page, check_section
 from demur.monitoring.shipped import open_shipped
 from demur.monitoring.traffic import keeping, tabulate
-from demur.monitoring.verdict import CheckReport, judge
+from demur.monitoring.verdict import CheckReport, judge, of_fields
 from demur.question import Matcher
 from demur.risk import RiskLike
 
@@ -43,16 +43,20 @@ def check(
         >>> demur.check("decisions.jsonl", "compiled", labelled="to_label.csv")["status"]
         'ok'
     """
-    shipped, layout = open_shipped(program), layout or Layout()
-    files = {path: read_labelled(path, layout) for path in as_paths(labelled)}
-    folder, source, found = prepare_folder(out), LogFile(Path(log), shipped, risk, layout), list[tuple[int, Logged]]()
-    ids = {key_of(label) for labels in files.values() for label in labels}
-    traffic = tabulate(keeping(source.decisions(), ids, found), shipped)
-    graded = grade(files, found, traffic, shipped, match)
-    report = judge(traffic, graded.draws, shipped)
-    report["notes"] = [*graded.notes, *report["notes"], *_left_out(source)]
+    outputs, layout = open_shipped(program), layout or Layout()
+    folder, reports, sections = prepare_folder(out), {}, []
+    for shipped in outputs:
+        files = {path: read_labelled(path, layout, shipped.task) for path in as_paths(labelled)}
+        source, found = LogFile(Path(log), shipped, risk, layout), list[tuple[int, Logged]]()
+        ids = {key_of(label) for labels in files.values() for label in labels}
+        traffic = tabulate(keeping(source.decisions(), ids, found), shipped)
+        graded = grade(files, found, traffic, shipped, match)
+        reports[shipped.task.output] = its = judge(traffic, graded.draws, shipped)
+        its["notes"] = [*graded.notes, *its["notes"], *_left_out(source)]
+        sections.append(check_section(its, traffic, graded.draws, shipped))
+    report = reports.get("") or of_fields(reports)
 
-    texts = {"check.html": check_page(report, traffic, graded.draws, shipped), "check.json": as_json(report)}
+    texts = {"check.html": check_page(report, shipped.name, sections), "check.json": as_json(report)}
     written = write_together(folder, texts)
     params = {"log": log, "program": program, "checksum": shipped.checksum, "status": report["status"]}
     with tracked(f"check {Path(log).name}", "check", params) as tracker:

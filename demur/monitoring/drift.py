@@ -56,7 +56,7 @@ def find_changes(traffic: Traffic, shipped: Shipped) -> list[Change]:
         tests = [(name, one) for name, baseline in baselines.items() for one in _compare(window, baseline, shipped)]
         for name, change in [*tests, *(("", one) for one in _over_the_cap(window, shipped))]:
             its_share, matters = TESTS[change.kind]
-            is_clear = change.chance <= DOUBT * share * its_share / max(len(baselines), 1)
+            is_clear = change.chance <= DOUBT * shipped.share * share * its_share / max(len(baselines), 1)
             if is_clear and change.size >= matters and change.chance < found.get(change.kind, _NONE).chance:
                 found[change.kind] = Change(change.kind, change.size, change.chance, change.detail, count, name)
     return [found[kind] for kind in TESTS if kind in found]

@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from pathlib import Path
 
@@ -12,6 +12,7 @@ from demur.data.answers import label_key
 from demur.data.columns import choices_among
 from demur.data.rows import as_list
 from demur.data.tables import as_text
+from demur.data.tags import as_answer
 from demur.data.truth import are_marks, as_label, as_mark
 from demur.errors import InputError
 from demur.monitoring.draws import as_draw
@@ -22,7 +23,7 @@ from demur.monitoring.shipped import Shipped
 from demur.monitoring.traffic import Traffic, id_key, keys_of, with_new_label
 from demur.payoffs import LabelRisk
 from demur.percentages import read_number
-from demur.question import Matcher, Question
+from demur.question import NOT_PRESENT, Matcher, Question, is_absent
 from demur.spreadsheet import as_written
 
 Found = Sequence[tuple[int, Logged]]  # decisions, each with its place in the traffic
@@ -50,7 +51,7 @@ def grade(
         if lost := len(files[path]) - len(rows):
             graded.notes.append(f"{lost:,} rows of {path} are not among this log's decisions, and were left out.")
         filled = [(at, row, label) for at, row, label in rows if label.truth and not row.has_failed]
-        answers = [*shipped.task.labels, *(row.guess for _, row, _ in filled)]
+        answers = [*shipped.task.vocabulary, *(row.guess for _, row, _ in filled)]
         has_marks, outcomes = are_marks([label.truth for _, _, label in filled], answers), {}
         for at, row, label in filled:
             right, truth = _judge(row, label, shipped, has_marks, match)
@@ -109,18 +110,24 @@ def _judge(
 ) -> tuple[bool, str | None]:
     """Whether the best guess was right, and the true label where the task has labels and the file gives one."""
     task, mark = shipped.task, as_mark(label.truth)
+    if task.output and row.guess and is_absent(label.truth) and not as_label(label.truth, list(task.vocabulary)):
+        label = replace(label, truth=NOT_PRESENT)
     if task.labels and (known := as_label(label.truth, list(task.labels))):
         return known == row.guess, known
     if mark is not None and has_marks and not (len(label.truth) == 1 and label.truth.isalpha() and _choices(row)):
         return mark, None
     if (shipped.policy and not task.labels) or not row.guess:
         raise InputError(f"{label.place}: The truth is {label.truth[:40]!r}. Write 1 for a right answer, or else 0.")
+    if task.tags:
+        return as_answer(label.truth, task) == row.guess, None
     if task.labels:
         return False, label_key(label.truth)
     if not task.free_text and (choices := _choices(row)):
         return as_option(label.truth, choices, label.place) == row.guess, None
     first, *others = [*map(as_text, as_list(label.truth))] or [label.truth]
     right = Question("", answer=first, also_accepted=(*others, label.truth)).is_right(row.guess, match)
+    if task.output and not match and not row.guess.startswith("0"):  # a module or a spreadsheet writes 9.5 for 9.50
+        right = right or read_number(label.truth) == read_number(row.guess)
     if not right and not match and shipped.has_own_judge:
         raise InputError(
             f"{label.place}: The truth differs from the answer, and only your own judge can say if that matters. "

@@ -15,10 +15,12 @@ from demur.errors import InputError
 from demur.files import replacing
 from demur.monitoring import sampling
 from demur.monitoring.grading import join, key_of
-from demur.monitoring.labelled import read_labelled
+from demur.monitoring.labelled import read_labelled, truth_column
 from demur.monitoring.logs import LogFile, Logged
 from demur.monitoring.shipped import open_shipped
 from demur.monitoring.traffic import keeping, tabulate
+from demur.programs.decision import flat
+from demur.question import NOT_PRESENT, Task
 from demur.risk import RiskLike
 from demur.spreadsheet import as_csv, write_workbook
 
@@ -68,41 +70,58 @@ def label(
     layout, path, earlier = layout or Layout(), Path(out), as_paths(labelled)
     if count < 1 or seed < 0 or (last is not None and last < 1):
         raise InputError("--count and --last are from 1, and --seed is from 0.")
-    _check_out(path, [Path(log), Path(program), *earlier], layout)
-    shipped = open_shipped(program)
-    source, found = LogFile(Path(log), shipped, risk, layout), list[tuple[int, Logged]]()
-    done = [one for file in earlier for one in read_labelled(file, layout) if one.truth]
-    traffic = tabulate(keeping(source.decisions(), set(map(key_of, done)), found), shipped)
-    left = np.arange(len(traffic))[-(last or 0) :]
-    traffic = traffic[np.setdiff1d(left, [at for at, _, _ in join(done, found)])]
-    if not len(traffic):
+    outputs = open_shipped(program)
+    shipped, tasks = outputs[0], [one.task for one in outputs]
+    _check_out(path, [Path(log), Path(program), *earlier], layout, tasks)
+    sources, found = [LogFile(Path(log), one, risk, layout) for one in outputs], list[list[tuple[int, Logged]]]()
+    done = [[one for file in earlier for one in read_labelled(file, layout, task) if one.truth] for task in tasks]
+    traffics = []
+    for source, labels in zip(sources, done, strict=True):
+        found.append([])
+        traffics.append(tabulate(keeping(source.decisions(), set(map(key_of, labels)), found[-1]), source.shipped))
+    left = np.arange(len(traffics[0]))[-(last or 0) :]
+    unlabelled = np.setdiff1d(left, [at for pair in zip(done, found, strict=True) for at, _, _ in join(*pair)])
+    traffics = [traffic[unlabelled] for traffic in traffics]
+    if not len(traffic := traffics[0]):
         why = f" Its {source.of_others:,} rows are another program's." if source.of_others and not len(left) else ""
         raise InputError(f"{log} holds no decisions to label.{why}")
 
-    chance = sampling.chances(traffic, count)
+    chance = np.mean([sampling.chances(one, count) for one in traffics], axis=0)
     picked = sampling.draw(chance, np.random.default_rng(seed))
     numbers = traffic.number[picked].astype(int).tolist()
     wanted, drawn = set(numbers), str(Picking(len(numbers), int(traffic.number[0]), int(traffic.number[-1])))
-    cells = {number: record.cells for number, record in enumerate(source.records(), 1) if number in wanted}
+    cells = {number: flat(record.cells) for number, record in enumerate(source.records(), 1) if number in wanted}
     columns = list(dict.fromkeys(column for number in sorted(wanted) for column in cells[number]))
-    taken = set(map(simplified, ADDED))
+    truths = list(map(truth_column, tasks))
+    taken = set(map(simplified, (*ADDED, *truths)))
     header = [f"input_{column}" if simplified(column) in taken else column for column in columns]
     rows: list[list[Any]] = [
-        [number, "", *(_cell(cells[number].get(column)) for column in columns), float(f"{one:.6g}"), drawn]
+        [
+            number,
+            *[""] * len(truths),
+            *(_cell(cells[number].get(column)) for column in columns),
+            float(f"{one:.6g}"),
+            drawn,
+        ]
         for number, one in zip(numbers, chance[picked], strict=True)
     ]
-    _write(path, [["log_row", "truth", *header, "chance", "drawn"], *rows])
-    has_answers = not shipped.policy and "best_guess" in columns
-    asks_for = "the right label" if shipped.task.labels else "the right answer" if has_answers else ""
+    _write(path, [["log_row", *truths, *header, "chance", "drawn"], *rows])
+    has_answers = not shipped.policy and any(column.endswith("best_guess") for column in columns)
+    asks_for = "the right label" if all(task.labels for task in tasks) else "the right answer" if has_answers else ""
     asks_for = asks_for or "1 where the answer or best guess was right, and 0 where it was wrong"
-    return Picked(path, len(picked), int(traffic.answered[picked].sum()), len(traffic), asks_for)
+    if separators := [task.separator or "|" for task in tasks if task.tags]:
+        asks_for += f", with {separators[0]} between labels"
+    if separators or shipped.task.output:
+        asks_for += f", or {NOT_PRESENT}"
+    answered = np.all([one.answered[picked] for one in traffics], axis=0)
+    return Picked(path, len(picked), int(answered.sum()), len(traffic), asks_for)
 
 
 def as_paths(files: File | Sequence[File] | None) -> list[Path]:
     return [Path(files)] if isinstance(files, str | os.PathLike) else list(dict.fromkeys(map(Path, files or ())))
 
 
-def _check_out(path: Path, inputs: Sequence[Path], layout: Layout) -> None:
+def _check_out(path: Path, inputs: Sequence[Path], layout: Layout, tasks: Sequence[Task]) -> None:
     if path.is_dir() or path.suffix.lower() not in (".csv", ".xlsx"):
         raise InputError(f"--out {path} must name a .csv or .xlsx file.")
     if not path.exists():
@@ -110,7 +129,7 @@ def _check_out(path: Path, inputs: Sequence[Path], layout: Layout) -> None:
     if any(one.exists() and path.samefile(one) for one in inputs):
         raise InputError(f"--out {path} would overwrite an input. Name another file.")
     try:
-        is_spare = not any(one.truth for one in read_labelled(path, layout))
+        is_spare = not any(one.truth for task in tasks for one in read_labelled(path, layout, task))
     except InputError:
         is_spare = False
     if not is_spare:

@@ -10,8 +10,8 @@ from demur.data.rows import as_list
 from demur.data.tables import as_text, read_file
 from demur.data.truth import as_label, chance_in, truth_in
 from demur.errors import InputError
-from demur.monitoring.logs import known_names
-from demur.question import option_keys
+from demur.monitoring.logs import named_cells
+from demur.question import Task, option_keys
 from demur.spreadsheet import as_written
 
 
@@ -27,14 +27,18 @@ class Label:
         return as_text(self.cells.get("id"))
 
 
-def read_labelled(path: Path, layout: Layout) -> list[Label]:
-    wanted = (("", ("truth",)), ("", ("chance",)), ("", ("id",)))
+def truth_column(task: Task) -> str:
+    return f"{task.output}.truth".removeprefix(".")
+
+
+def read_labelled(path: Path, layout: Layout, task: Task) -> list[Label]:
+    wanted = (("", (truth_column(task),)), ("", ("chance",)), ("", ("id",)))
     labels = []
     for place, given in read_file(path, NamedColumns(wanted=wanted, encoding=layout.encoding, sheet=layout.sheet)):
-        cells = dict(zip(known_names(tuple(given)), given.values(), strict=True))
+        cells = named_cells(given, task)
         if "truth" not in cells:
             raise InputError(
-                f"{place}: There is no column called truth. Put people's answers under that name: "
+                f"{place}: There is no column called {truth_column(task)}. Put people's answers under that name: "
                 "`demur label` writes such a file."
             )
         labels.append(Label(place, truth_in(as_written(cells["truth"])), chance_in(cells, place), cells))

@@ -5,22 +5,26 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from demur.data.columns import ID_NAMES, Layout, NamedColumns, simplified
 from demur.data.logs import CONFIDENCE_NAMES
 from demur.data.tables import Record, as_text, read_file
+from demur.data.tags import as_answer
 from demur.errors import InputError
 from demur.monitoring.replay import Numbered, by_question, replay
 from demur.monitoring.shipped import Shipped
 from demur.payoffs import LabelRisk
 from demur.percentages import read_number
+from demur.programs.decision import OF_EACH_FIELD, flat
 from demur.programs.decision_log import OPENING, expected_by_table, starts_a_log
 from demur.programs.policy import Policy
+from demur.question import NOT_PRESENT, Task
 from demur.risk import Risk, RiskLike
 from demur.spreadsheet import as_written
+from demur.stakes import of_field, parse_risk
 
 NAMES = {
     "id": ID_NAMES,
@@ -75,11 +79,18 @@ class LogFile:
 
     def decisions(self) -> Iterator[Logged]:
         self.of_others, policy, usual = 0, self.shipped.policy, self.shipped.risk
-        default = usual if self.risk is None else usual.given(Risk.parse(self.risk))
+        output = self.shipped.task.output
+
+        def given(risk: Risk) -> Risk:
+            its = of_field(risk, output) if output else Risk.parse(risk)
+            return usual.given(its) if its else usual
+
+        default = usual if self.risk is None else given(parse_risk(self.risk))
 
         @lru_cache(maxsize=1024)
         def stakes(risk: str, table: str) -> Risk:
-            found = usual.given(Risk.parse(risk, queried=not usual.is_by_row)) if risk else default
+            parse = parse_risk if "=" in risk else partial(Risk.parse, queried=not usual.is_by_row)
+            found = given(parse(risk)) if risk else default
             if not table:
                 return found
             labelled = LabelRisk(found.correct, found.wrong, found.refuse, tuple(self.shipped.task.labels))
@@ -100,7 +111,7 @@ class LogFile:
     def _named(self) -> Iterator[Numbered]:
         """This program's rows, with their cells under demur's names."""
         for number, (place, given) in enumerate(self.records(), 1):
-            cells = dict(zip(known_names(tuple(given)), given.values(), strict=True))
+            cells = named_cells(given, self.shipped.task)
             if cells.get("program", self.shipped.checksum) != self.shipped.checksum and _is_checksum(cells["program"]):
                 self.of_others += 1
             else:
@@ -116,6 +127,23 @@ class LogFile:
                     yield Record(f"{self.path}, line {number}", dict(json.loads(line[start:])))
                 except (ValueError, TypeError):
                     self.torn += bool(line.strip())
+
+
+def named_cells(given: Mapping[str, Any], task: Task) -> dict[str, Any]:
+    """Under demur's names. One field's own cells stand in place of the record's, and its guess is text."""
+    cells = dict(zip(known_names(tuple(given)), given.values(), strict=True))
+    if task.output:
+        opening = f"{task.output}.".casefold()
+        own = {
+            key[len(opening) :].casefold(): cell
+            for key, cell in flat(given).items()
+            if key.casefold().startswith(opening)
+        }
+        cells = {name: cell for name, cell in cells.items() if name not in (*OF_EACH_FIELD, "truth")} | own
+    if "best_guess" in cells and (task.output or task.tags):
+        guess = as_written(cells["best_guess"])
+        cells["best_guess"] = as_answer(guess, task) if task.tags else as_text(guess) or NOT_PRESENT
+    return cells
 
 
 @lru_cache(maxsize=256)

@@ -19,7 +19,7 @@ MOST_STRETCHES, FEWEST_ROWS = 30, 25
 UNFAMILIAR = 0.1  # the share of the reference that is furthest from the memory
 
 
-def summary(report: CheckReport) -> Table:
+def summary(report: CheckReport, output: str = "") -> Table:
     def cells(figures: Figures) -> list[str]:
         return [
             number(figures["payoff"]),
@@ -36,10 +36,15 @@ def summary(report: CheckReport) -> Table:
         payoff = number(measured["payoff"]), span(measured["interval"])
         rows.append([f"By {measured['labels']:,} labels", *payoff, UNDEFINED, *errors])
     columns = ["", "Mean payoff", "95% interval", "Answered", "Errors", "95% interval"]
-    return Table(f"{report['rows']:,} decisions", columns, rows)
+    return Table(f"{output}: {report['rows']:,} decisions".removeprefix(": "), columns, rows)
 
 
-def check_page(report: CheckReport, traffic: Traffic, draws: Sequence[Draw], shipped: Shipped) -> str:
+def check_page(report: CheckReport, name: str, sections: Sequence[Section]) -> str:
+    verdict, notes = f"{report['status']}: {report['verdict']}", [*report["notes"], f"Next: {report['next_step']}"]
+    return page(f"Check of {name}", verdict, notes, sections)
+
+
+def check_section(report: CheckReport, traffic: Traffic, draws: Sequence[Draw], shipped: Shipped) -> Section:
     count = int(np.clip(len(traffic) // FEWEST_ROWS, 1, MOST_STRETCHES))
     ends = np.linspace(0, len(traffic), count + 1).astype(int).tolist() if len(traffic) else []
     stretches = [slice(*pair) for pair in pairwise(ends)]
@@ -51,8 +56,7 @@ def check_page(report: CheckReport, traffic: Traffic, draws: Sequence[Draw], shi
         rows.append([f"{at.start + 1:,} to {at.stop:,}", when, *cells])
     trend = Table("Over time", ["Rows", "From (UTC)", "Mean payoff", "Answered", "Errors"], rows, "By confidences.", 2)
     pictures = {"the_trend_over_time": _trend(traffic, stretches, draws, shipped)} if stretches else {}
-    verdict, notes = f"{report['status']}: {report['verdict']}", [*report["notes"], f"Next: {report['next_step']}"]
-    return page(f"Check of {shipped.name}", verdict, notes, [Section([summary(report), trend], pictures)])
+    return Section([summary(report, shipped.task.output), trend], pictures)
 
 
 def _trend(traffic: Traffic, stretches: Sequence[slice], draws: Sequence[Draw], shipped: Shipped) -> bytes:

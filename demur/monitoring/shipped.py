@@ -11,7 +11,7 @@ from demur.programs.caps import Caps
 from demur.programs.policy import Policy, load_policy
 from demur.programs.program import read_state
 from demur.programs.reference import Reference
-from demur.programs.storage import program_file
+from demur.programs.storage import fields_file
 from demur.question import Task
 from demur.risk import Risk
 
@@ -37,6 +37,7 @@ class Shipped:
     task: Task = field(default_factory=Task)
     policy: Policy | None = None
     has_own_judge: bool = False  # so an answer that differs from the truth may still be right
+    share: float = 1.0  # of the chance of a false alarm, which a program's outputs divide among them
 
     @property
     def kind(self) -> str:
@@ -47,15 +48,18 @@ class Shipped:
         return {label: place for place, label in enumerate(self.task.labels)}
 
 
-def open_shipped(path: str | os.PathLike[str]) -> Shipped:
+def open_shipped(path: str | os.PathLike[str]) -> list[Shipped]:
+    """Each of its outputs is watched by itself."""
     state, name = read_state(path), os.fspath(path)
     if isinstance(state, dict) and state.get("kind") == "policy":
-        return _of_policy(load_policy(path), name, state["checksum"])
-    saved = program_file.from_state(state, name)
-    risk = saved.stakes
+        return [_of_policy(load_policy(path), name, state["checksum"])]
+    programs, outputs = fields_file.from_state(state, name), []
     report = _report_of(Path(path) if Path(path).is_dir() else Path(path).parent, state["checksum"])
-    kept = saved.caps or Caps(), saved.reference, _promised(report, risk), saved.task
-    return Shipped(name, state["checksum"], risk, *kept, has_own_judge=bool(report.get("own_judge")))
+    for output, saved in programs.items():
+        promise = _promised(report.get("fields", {}).get(output, {}) if output else report, saved.stakes)
+        kept = saved.stakes, saved.caps or Caps(), saved.reference, promise, saved.task
+        outputs.append(Shipped(name, state["checksum"], *kept, None, bool(report.get("own_judge")), 1 / len(programs)))
+    return outputs
 
 
 def _report_of(folder: Path, checksum: str) -> dict[str, Any]:

@@ -1,7 +1,8 @@
 """From a log and its labels to a status, with the figures behind it and the next step."""
 
-from collections.abc import Sequence
-from typing import Literal
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, NotRequired
 
 import numpy as np
 from typing_extensions import TypedDict
@@ -18,6 +19,7 @@ FEWEST_ROWS = 100  # for "ok". A plain change shows in fewer.
 BLIND_SPOT = "Without labels, a model that has become wrong while staying sure cannot be seen."
 
 Status = Literal["ok", "drift", "broken", "unknown"]
+WORST_FIRST = ("broken", "drift", "unknown", "ok")
 
 
 class Figures(TypedDict):
@@ -53,6 +55,7 @@ class CheckReport(Verdict):
     promised: Figures | None
     drift: list[Drift]
     next_step: str
+    fields: NotRequired[dict[str, Any]]  # a report for each of several outputs; the figures above are the worst one's
 
 
 def judge(traffic: Traffic, draws: Sequence[Draw], shipped: Shipped) -> CheckReport:
@@ -85,6 +88,19 @@ def judge(traffic: Traffic, draws: Sequence[Draw], shipped: Shipped) -> CheckRep
     }
 
 
+def of_fields(reports: Mapping[str, CheckReport]) -> CheckReport:
+    """The report of the field that most needs attention, with the others'."""
+    worst = min(reports, key=lambda name: WORST_FIRST.index(reports[name]["status"]))
+    alike = [name for name, one in reports.items() if one["verdict"] == reports[worst]["verdict"]]
+    holders = defaultdict(list)
+    for name, one in reports.items():
+        for note in [*[f"{one['status']}: {one['verdict']}"] * (name not in alike), *one["notes"]]:
+            holders[note].append(name)
+    notes = [note if len(names) == len(reports) else f"{', '.join(names)}: {note}" for note, names in holders.items()]
+    verdict = f"{', '.join(alike)}: {reports[worst]['verdict']}"
+    return {**reports[worst], "verdict": verdict, "notes": notes, "fields": dict(reports)}
+
+
 def expected_of(traffic: Traffic) -> Figures:
     """From the confidences alone, as NannyML's CBPE does."""
     if not len(traffic):
@@ -104,6 +120,7 @@ def measured_by(traffic: Traffic, draws: Sequence[Draw], shipped: Shipped) -> Me
     evidence = {"promise": measure.against_the_promise(traffic, draws, shipped.promise)}
     if shipped.caps.max_error is not None:
         evidence["error_cap"] = measure.against_the_cap(traffic, draws, shipped.caps.max_error)
+    evidence = {claim: shipped.share * found for claim, found in evidence.items()}
     for draw in draws:
         covered[draw.frame] = True
     return {
@@ -162,6 +179,8 @@ def _next_step(status: Status, changes: Sequence[Change], is_measured: bool, shi
     refit = (
         "Calibrate again, on recent results." if shipped.policy else "Refit on the labels, with `demur compile --from`."
     )
+    if shipped.task.output or shipped.task.tags:
+        refit = "Compile again, with recent labelled rows."
     if status == "unknown":
         return "Check again when the log has grown."
     if status == "broken":

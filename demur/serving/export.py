@@ -25,7 +25,7 @@ from demur.programs.program import Guarded, Program, load, read_state
 from demur.programs.skills.recall import memory_of
 from demur.programs.storage import program_file
 from demur.serving.own_code import carry, import_name
-from demur.stakes import EVERY, as_by_field, by_name
+from demur.stakes import EVERY, by_name, functions_of
 
 # The model carries these packages itself, so that its requirements need only what is on PyPI.
 BUNDLED = ("demur", "demur.models", "demur.programs", "demur.proofs", "demur.released", "demur.signatures")
@@ -68,7 +68,7 @@ def export(
         guarded = own.pop("answer").module if isinstance(program, Guarded) else None
         module, parts = module or guarded, parts or ({} if module and not guarded else own)
         signals = signals or list(program_file.own_signals(program.chain).values())
-        risk = risk or {name: its.function for name, its in as_by_field(program.risk).by_field.items() if its.function}
+        risk = risk or functions_of(program.risk)
     functions = risk if isinstance(risk, Mapping) else by_name(risk) if isinstance(risk, str | list) else {EVERY: risk}
     names = {
         "risk": [f"{field}={import_name(function)}" for field, function in functions.items() if function],
@@ -157,7 +157,9 @@ def _signature(program: Program) -> ModelSignature:
     text, number = DataType.string, DataType.double
     rival = Object([Property("answer", text), Property("probability", number)])
     row = Object([*(Property(name, text) for name in ("id", "text", "label")), Property("similarity", number)])
-    columns = [name for name in program.chain.task.question_columns if name not in ("question", "choices", "risk")]
+    task = program.chain.task
+    answer: Any = AnyType() if isinstance(program, Guarded) or task.fields else Array(text) if task.tags else text
+    columns = [name for name in task.question_columns if name not in ("question", "choices", "risk")]
     inputs = [
         ColSpec(text, "question", required=not columns),
         *(ColSpec(AnyType(), name, required=False) for name in columns),  # one of several may hold numbers
@@ -166,7 +168,8 @@ def _signature(program: Program) -> ModelSignature:
     ]
     outputs = [
         *(ColSpec(text, name) for name in ("action", "reason")),
-        *(ColSpec(text, name, required=False) for name in ("id", "answer", "best_guess", "error")),
+        *(ColSpec(text, name, required=False) for name in ("id", "error")),
+        *(ColSpec(answer, name, required=False) for name in ("answer", "best_guess")),
         ColSpec(number, "confidence", required=False),
         ColSpec(number, "threshold"),
         ColSpec(Array(rival), "runners_up"),
@@ -180,8 +183,9 @@ def _signature(program: Program) -> ModelSignature:
     if isinstance(program, Guarded):
         inputs = [ColSpec(AnyType(), name, required=name in program.required_inputs) for name in program.inputs]
         inputs.append(ColSpec(text, program.risk_argument, required=False))
-        outputs = [column for column in outputs if column.name not in ("answer", "best_guess")]
-        outputs += [ColSpec(AnyType(), name, required=False) for name in ("answer", "best_guess", *OF_MODULES)]
+        outputs += [ColSpec(AnyType(), name, required=False) for name in OF_MODULES]
+    if task.fields:
+        outputs += [ColSpec(Array(text), "to_review"), ColSpec(AnyType(), "fields")]
     return ModelSignature(Schema(list(inputs)), Schema(list(outputs)))
 
 

@@ -6,6 +6,7 @@ from functools import partial
 from itertools import cycle
 from typing import Any
 
+from demur import conflicts
 from demur.data.dataset import Dataset
 from demur.data.split import in_traffic_order, shuffled_groups
 from demur.errors import InputError
@@ -28,10 +29,11 @@ def load_programs(options: CompareOptions) -> dict[str, Program]:
     module = None if options.module is None else made("--module", options.module)
     own: dict[str, Any] = {"signals": options.signals, "embedder": options.embedder, **(options.parts or {})}
     # A program's own risk function is not needed, since each cell of the grid gives its payoffs.
-    usual = [read_state(path)["risk"] if is_by_row(path) else None for path in paths]
-    return {
-        name: load(path, module=module, risk=risk, **own) for name, path, risk in zip(names, paths, usual, strict=True)
-    }
+    usual = [read_state(path).get("risk", "1,0") if is_by_row(path) else None for path in paths]
+    programs = [load(path, module=module, risk=risk, **own) for path, risk in zip(paths, usual, strict=True)]
+    if any(program.chain.task.fields or program.chain.task.tags for program in programs):
+        raise InputError(conflicts.NO_REFIT)
+    return dict(zip(names, programs, strict=True))
 
 
 def connect_all(

@@ -24,12 +24,13 @@ def verdict(
     versus_refusing: Difference | None = None,
     rival: str = "the hand-written chain",
     versus_stepwise: Difference | None = None,
+    row: str = "question",
 ) -> str:
     """What is settled, then the figures, then what is open. With payoffs by label, give `versus_refusing`."""
     n, (low, high) = compiled["n"], headline_interval(compiled)
     answered, settled, unsettled = compiled["correct"] + compiled["wrong"], [], []
     if compiled["refused"] == n:
-        settled.append("refuses every question" + ("" if is_capped else ", since none looks worth the risk"))
+        settled.append(f"refuses every {row}" + ("" if is_capped else ", since none looks worth the risk"))
     elif way := direction(versus_refusing or {"mean": 0, "interval": [low - refuse_all, high - refuse_all]}):
         settled.append(f"earns {'more' if way > 0 else 'less'} than refusing everything")
     else:
@@ -40,7 +41,7 @@ def verdict(
         if not versus:
             continue
         compared = versus.get("n", n)
-        lead = gap(versus) + f" on the {compared} questions where both ran" * (compared < n)
+        lead = gap(versus) + f" on the {compared} {row}s where both ran" * (compared < n)
         if way := direction(versus):
             settled.append(f"{'beats' if way > 0 else 'trails'} {name}, by {lead}")
         elif has_no_verdict(versus):
@@ -53,11 +54,11 @@ def verdict(
     mean = (
         f"a score S of {number(headline(compiled))}{after}, where 1 is perfect"
         if compiled["S"] is not None
-        else f"{number(headline(compiled))} a question{after}"
+        else f"{number(headline(compiled))} a {row}{after}"
     )
     sentences = [
         f"Settled: the program {_listed(settled)}." * bool(settled),
-        f"Of {n:,} held-out questions, it answered {answered:,} ({compiled['wrong']} wrongly) and "
+        f"Of {n:,} held-out {row}s, it answered {answered:,} ({compiled['wrong']} wrongly) and "
         "refused "
         f"{compiled['refused']:,}{failed}. That is {mean}; the true figure is very likely from {span((low, high))}.",
         f"Still open: the data cannot tell {', or '.join(unsettled)}." * bool(unsettled),

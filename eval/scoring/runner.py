@@ -48,6 +48,8 @@ class Result:
     cost: float = 0.0  # of its calls, in the units of the payoffs
     reading: Reading | None = field(default=None, compare=False)  # where only a stage was run
     priced: Risk | None = None  # the payoffs that a function gave
+    fields: "Mapping[str, Result] | None" = field(default=None, compare=False)  # of a record: those that are labelled
+    to_review: int = 0  # of all its fields
 
     def stakes(self, risk: Risk) -> Risk:
         """What it is scored by. A row's own payoffs are the true ones, whatever a function took them to be."""
@@ -68,6 +70,11 @@ class Result:
 
     @classmethod
     def of(cls, question: Question, decision: Decision, spend: Spend, match: Matcher | None = None) -> "Result":
+        if question.fields:
+            fields = {name: cls.of(row, decision.fields[name], spend, match) for name, row in question.fields.items()}
+            outcome = outcome_of(decision, all(one.guess_is_right for one in fields.values()))
+            left = len(decision.to_review)
+            return cls(question, outcome, error=decision.error, spend=spend, fields=fields, to_review=left)
         guess = decision.best_guess
         right = None if guess is None else question.is_right(guess, match, decision.get("prediction"))
         outcome = outcome_of(decision, bool(right))

@@ -6,6 +6,8 @@ from dataclasses import replace
 from functools import lru_cache
 from statistics import fmean
 
+import numpy as np
+
 from demur.data.repeats import independent_rows
 from demur.eval.scoring.intervals import mean_interval, paired_interval
 from demur.eval.scoring.runner import Result
@@ -93,13 +95,29 @@ def mean_points(runs: Runs, risk: Risk) -> list[float]:
 
 def interval(runs: Runs, risk: Risk) -> list[float]:
     """The wordings share their questions, so the question is the unit."""
-    return list(mean_interval(mean_points(runs, risk), *point_range(risk, *runs), independent(runs[0])))
+    earned = mean_points(runs, risk)
+    return list(mean_interval(earned, *point_range(risk, *runs), independent(runs[0], earned)))
 
 
-def independent(results: Sequence[Result]) -> float:
+def independent(results: Sequence[Result], values: Sequence[float] | None = None) -> float:
     """Copies of a question, and the rows of a thread, stand or fall together, and are no further evidence."""
     rows = (result.question for result in results)
-    return independent_rows(row.group or (fold(row.question), _folded(row.choices)) for row in rows)
+    distinct = independent_rows((row.output, row.group or (fold(row.question), _folded(row.choices))) for row in rows)
+    return distinct / _design_effect(results, values)
+
+
+def _design_effect(results: Sequence[Result], values: Sequence[float] | None) -> float:
+    """How far the fields of a record stand or fall together: as these values show, or else wholly."""
+    if len({result.question.output for result in results}) < 2:
+        return 1.0
+    records = np.unique([f"{one.question.id} {one.question.question}" for one in results], return_inverse=True)[1]
+    size = float(np.bincount(records)[records].mean())
+    if values is None or not (reach := np.ptp(values)):
+        return size
+    # With one more record, all of whose fields went wrong: that may happen and not yet have been seen.
+    gaps = np.subtract(values, np.mean(values))
+    together = np.sum(np.bincount(records, gaps) ** 2) + (size * reach) ** 2
+    return float(np.clip(together / (gaps @ gaps + size * reach**2), 1, size))
 
 
 @lru_cache(maxsize=16)  # fixed labels are the same for every question, and may be thousands
@@ -110,10 +128,11 @@ def _folded(choices: tuple[str, ...]) -> frozenset[str]:
 def difference(first: Runs, second: Runs, risk: Risk) -> Difference:
     """How much more `first` earns on the same questions, and how much of that is the penalty for failures."""
     ours, theirs = mean_points(first, risk), mean_points(second, risk)
+    evidence = independent(first[0], np.subtract(ours, theirs).tolist())
     penalties = [fmean(_penalty(result, risk) for run in runs for result in run) for runs in (first, second)]
     return {
         "mean": fmean(ours) - fmean(theirs),
-        "interval": list(paired_interval(ours, theirs, *point_range(risk, *first, *second), independent(first[0]))),
+        "interval": list(paired_interval(ours, theirs, *point_range(risk, *first, *second), evidence)),
         "from_failures": (penalties[1] - penalties[0]) / risk.unit,
     }
 
@@ -127,10 +146,8 @@ def over_refusing(results: Sequence[Result], risk: Risk) -> Difference:
     refusals = points([replace(result, outcome="refused", cost=0.0) for result in results], risk)
     gains = [earned - refusal for earned, refusal in zip(points(results, risk), refusals, strict=True)]
     worst, best = point_range(risk, results)
-    return {
-        "mean": fmean(gains),
-        "interval": list(mean_interval(gains, worst - max(refusals), best - min(refusals), independent(results))),
-    }
+    found = mean_interval(gains, worst - max(refusals), best - min(refusals), independent(results, gains))
+    return {"mean": fmean(gains), "interval": list(found)}
 
 
 def where_both_ran(first: Runs, second: Runs) -> tuple[Runs, Runs]:

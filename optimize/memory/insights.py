@@ -8,9 +8,9 @@ from demur.eval.scoring.score import point_range
 from demur.optimize.calibration.calibrator import fit_calibrator
 from demur.optimize.calibration.folds import cross_fit
 from demur.optimize.calibration.table import Played, Table, play
-from demur.optimize.memory.learn import Learnt, guesses_of
-from demur.optimize.memory.ridge import Fitted
+from demur.optimize.memory.learn import Learnt
 from demur.programs.decider import Decider
+from demur.programs.decision import Guess
 from demur.programs.mix import WHOLE
 from demur.programs.scores import Reading
 from demur.programs.skills.confidence import confidence_with
@@ -26,14 +26,8 @@ MOST_SAMPLED = 500  # rows, for the share that is not read
 
 def on_its_own_rows(learnt: Learnt, risk: Risk, size: int | None = None) -> Played:
     """What a memory of the first `size` rows does on all of them, each held out. By default, the memory itself."""
-    data, memory = learnt.data, learnt.memory
-    guesses = [learnt.held_out[memory.task.digest(row)] for row in learnt.rows]
-    if size is not None:  # first the rows that it has, and then those that it lacks
-        places = data.rows[: len(learnt.rows)]
-        fitted = Fitted(data.only(data.rows[:size]), memory.index.mix, learnt.embed)
-        groups, lacking = fitted.data.groups, places[size:]
-        guesses = guesses_of(memory, fitted.held_out(places[:size], groups))
-        guesses += guesses_of(memory, fitted.apart(data.texts_at(lacking), data.groups[lacking], groups))
+    memory = learnt.memory
+    guesses = _own_guesses(learnt) if size is None else learnt.if_smaller(size)[memory.task.output]
     results = [
         Result(
             row, "refused", guess_is_right=guess.answer == row.answer, reading=Reading(guess, confidence_with(guess))
@@ -45,16 +39,20 @@ def on_its_own_rows(learnt: Learnt, risk: Risk, size: int | None = None) -> Play
     return folds.held_out(lambda calibrator, rows: play(Decider(calibrator), rows, risk.plain))
 
 
+def _own_guesses(learnt: Learnt) -> list[Guess]:
+    return [learnt.held_out[learnt.memory.task.digest(row)] for row in learnt.rows]
+
+
 def doubtful_labels(learnt: Learnt, played: Played) -> list[DoubtfulLabel]:
     """Rows that the other rows would confidently give another label."""
-    labels, chances = list(learnt.memory.task.labels), played.outcome.beliefs.probability
+    guesses, chances = _own_guesses(learnt), played.outcome.beliefs.probability
     doubted = np.flatnonzero(~played.right & (chances >= DOUBTED_FROM))
     return [
         {
             "id": learnt.rows[at].id,
             "text": learnt.rows[at].question[:300],
             "label": str(learnt.rows[at].answer),
-            "likelier": labels[played.answer[at]],
+            "likelier": guesses[at].answer,
             "probability": float(chances[at]),
         }
         for at in doubted[np.argsort(-chances[doubted], kind="stable")][:MOST_DOUBTFUL]
@@ -63,7 +61,7 @@ def doubtful_labels(learnt: Learnt, played: Played) -> list[DoubtfulLabel]:
 
 def learning_curve(learnt: Learnt, whole: Played, risk: Risk) -> tuple[list[CurvePoint], Difference | None]:
     """With a quarter, a half and all of the rows; and what the last doubling gained. It goes by the three payoffs."""
-    rows = len(learnt.data.rows)
+    rows = learnt.size
     sizes = [size for size in (rows // 4, rows // 2, rows) if size >= FEWEST_ROWS]
     runs = [whole if size == rows else on_its_own_rows(learnt, risk, size) for size in sizes]
     curve = [

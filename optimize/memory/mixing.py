@@ -5,13 +5,13 @@ from dataclasses import dataclass, replace
 from statistics import fmean
 
 import numpy as np
-from scipy.optimize import minimize_scalar
-from scipy.special import log_softmax
+from scipy.optimize import minimize, minimize_scalar
+from scipy.special import log_expit, log_softmax
 
 from demur.data.repeats import independent_rows
 from demur.optimize.calibration.choice import beats
 from demur.optimize.memory.ridge import Examples, Solution
-from demur.programs.mix import COLUMN, OPENING, OPENING_CHARACTERS, WHOLE, Comparer, Embed, Mix, Part, Way
+from demur.programs.mix import COLUMN, OPENING, OPENING_CHARACTERS, WHOLE, Comparer, Embed, Head, Mix, Part, Way
 from demur.programs.words import Words
 from demur.reports import UsefulColumn
 
@@ -20,7 +20,7 @@ LEAST_GAIN = 2.0  # in log-likelihood, for any step away from the default
 SHARES_OF_WORDS = (1.0, 0.3, 0.55, 0.8)  # words alone come first, and so win a draw: they need no embedder
 SHARES = {"meaning": (0.1, 0.25, 0.45), "words": (0.1, 0.25, 0.45), "category": (0.3, 0.6, 0.85)}
 RIDGES = (0.5, 1.2)  # one under the default fitted held-out rows better, and earned less
-SHARPNESSES = (2, 30)
+SHARPNESSES, CUTS = (2, 30), (0.1, 0.9)
 LONGEST_CATEGORY = 60  # characters, on average
 MOST_COLUMNS_TRIED = 30
 CLEARLY = 3.0  # standard errors, since many columns may be tried
@@ -36,15 +36,18 @@ class Tried:
 class MixSearch:
     """On the first rows of `data`, which must hold no test row."""
 
-    def __init__(self, data: Examples, columns: Sequence[str], embed: Embed | None) -> None:
-        labels = list(dict.fromkeys(data.answers[data.rows].tolist()))[:MOST_LABELS]
-        rows = data.rows[np.isin(data.answers[data.rows], labels)][:MOST_ROWS]
-        kept = np.concatenate([np.unique(data.answers[rows]), rows])  # each label's name is at the label's own place
+    def __init__(self, data: Examples, columns: Sequence[str], heads: Sequence[Head], embed: Embed | None) -> None:
+        rows = data.rows
+        if data.sets is None:
+            rows = rows[np.isin(data.answers[rows], list(dict.fromkeys(data.answers[rows].tolist()))[:MOST_LABELS])]
+        rows = rows[:MOST_ROWS]
+        labels = np.flatnonzero(data.targets(rows).any(axis=0)) if data.sets is None else np.arange(data.labels)
+        kept = np.concatenate([labels, rows])  # each label's name is at the label's own place
         self._texts, self._groups = data.texts_at(kept), data.groups[kept]
-        self._answers = np.unique(data.answers[kept], return_inverse=True)[1]
+        self._targets = data.targets(kept)[:, labels]
         self._rows = np.arange(len(kept) - len(rows), len(kept))
         self._worth = independent_rows(data.groups[rows].tolist()) / len(rows)
-        self._plain = Mix(columns=tuple(columns) if len(columns) > 1 else ())
+        self._plain = Mix(columns=tuple(columns) if len(columns) > 1 else (), heads=tuple(heads))
         self._ways = [way for way in _ways_to_read(self._plain, data.texts_at(rows)) if embed or way.by != "meaning"]
         every = replace(self._plain, parts=tuple(Part(*way, 0) for way in self._ways))
         embedded = every.embed(self._texts, embed) if embed else np.zeros((len(kept), 0), np.float32)
@@ -92,16 +95,39 @@ class MixSearch:
         return self._worth * float(np.sum(tried.fits - over.fits))
 
     def _tried(self, mix: Mix) -> Tried:
-        scores = Solution(mix.kernel(self._cosines), self._answers, mix.ridge).held_out(self._rows, self._groups)
-        truth = self._answers[self._rows]
+        scores = Solution(mix.kernel(self._cosines), self._targets, mix.ridge).held_out(self._rows, self._groups)
+        truth = self._targets[self._rows]
+        fitted = [
+            (_one_label if head.cut is None else _any_labels)(head, scores[:, head.span], truth[:, head.span])
+            for head in mix.heads
+        ]
+        heads, fits, accuracies = zip(*fitted, strict=True)
+        return Tried(replace(mix, heads=heads), np.sum(fits, axis=0), fmean(accuracies))
 
-        def fits(sharpness: float) -> np.ndarray:
-            found: np.ndarray = log_softmax(sharpness * scores, axis=1)[np.arange(len(truth)), truth]
-            return found
 
-        sharpness = minimize_scalar(lambda one: -fits(one).mean(), bounds=SHARPNESSES, options={"xatol": 0.05}).x
-        accuracy = float(np.mean(scores.argmax(axis=1) == truth))
-        return Tried(replace(mix, sharpness=round(float(sharpness), 1)), fits(sharpness), accuracy)
+def _one_label(head: Head, scores: np.ndarray, truth: np.ndarray) -> tuple[Head, np.ndarray, float]:
+    """The head at its best sharpness, each row's log-likelihood there, and the accuracy."""
+
+    def fits(sharpness: float) -> np.ndarray:
+        found: np.ndarray = log_softmax(sharpness * scores, axis=1)[truth]
+        return found
+
+    sharpness = minimize_scalar(lambda one: -fits(one).mean(), bounds=SHARPNESSES, options={"xatol": 0.05}).x
+    accuracy = float(np.mean(scores.argmax(axis=1) == truth.argmax(axis=1)))
+    return replace(head, sharpness=round(float(sharpness), 1)), fits(sharpness), accuracy
+
+
+def _any_labels(head: Head, scores: np.ndarray, truth: np.ndarray) -> tuple[Head, np.ndarray, float]:
+    """Likewise, with each label in or out by itself."""
+    scores, signs = scores.astype(float), np.where(truth, 1, -1)
+
+    def fits(sharpness: float, cut: float) -> np.ndarray:
+        found: np.ndarray = log_expit(signs * sharpness * (scores - cut)).sum(axis=1)
+        return found
+
+    sharpness, cut = minimize(lambda one: -fits(*one).mean(), [head.sharpness, head.cut], bounds=[SHARPNESSES, CUTS]).x
+    accuracy = float(np.mean(((scores > cut) == truth).all(axis=1)))
+    return replace(head, sharpness=round(float(sharpness), 1), cut=round(float(cut), 3)), fits(sharpness, cut), accuracy
 
 
 def _ways_to_read(mix: Mix, texts: Sequence[str]) -> list[Way]:

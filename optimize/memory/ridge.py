@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -29,6 +29,7 @@ class Examples:
     answers: np.ndarray
     groups: np.ndarray  # rows that share a number are held out together
     labels: int
+    sets: np.ndarray | None = None  # as in `Index`; the commoner come first
 
     @property
     def rows(self) -> np.ndarray:
@@ -38,19 +39,25 @@ class Examples:
     def texts_at(self, places: np.ndarray) -> list[str]:
         return [self.texts[at] for at in places]
 
+    def targets(self, places: np.ndarray) -> np.ndarray:
+        """[row, label]"""
+        answers = self.answers[places]
+        has: np.ndarray = answers[:, None] == np.arange(self.labels) if self.sets is None else self.sets[answers]
+        return has
+
     def only(self, rows: np.ndarray) -> "Examples":
         kept = np.concatenate([np.arange(self.labels), rows])
         ids = [self.ids[at] for at in kept]
-        return Examples(ids, self.texts_at(kept), self.answers[kept], self.groups[kept], self.labels)
+        return replace(self, ids=ids, texts=self.texts_at(kept), answers=self.answers[kept], groups=self.groups[kept])
 
 
 class Solution:
     """The weights for a kernel, which it uses up."""
 
-    def __init__(self, kernel: np.ndarray, answers: np.ndarray, ridge: np.ndarray | float) -> None:
+    def __init__(self, kernel: np.ndarray, targets: np.ndarray, ridge: np.ndarray | float) -> None:
         kernel[np.diag_indices_from(kernel)] += ridge
         self._factor = cholesky(kernel.T, lower=True, overwrite_a=True, check_finite=False)
-        self._targets = (answers[:, None] == np.arange(answers.max() + 1)).astype(np.float32)
+        self._targets = targets.astype(np.float32)
         self.weights = np.ascontiguousarray(cho_solve((self._factor, True), self._targets, check_finite=False))
 
     @cached_property
@@ -85,8 +92,8 @@ class Fitted:
             kernel[block] = mix.kernel(comparer.of_rows(block))
         # A merged row has the mean vector of many, and the words of only one.
         meaning = sum(part.weight for part in mix.parts if part.by == "meaning")
-        solution = Solution(kernel, answers, mix.ridge / (1 + meaning * (counts - 1)))
-        self.index = Index(ids, answers, centre, solution.weights, comparer)
+        solution = Solution(kernel, data.targets(self._places), mix.ridge / (1 + meaning * (counts - 1)))
+        self.index = Index(ids, answers, centre, solution.weights, comparer, data.sets)
         self.is_merged = len(ids) < len(data.texts)
         self._solution = None if self.is_merged else solution
 
@@ -121,7 +128,7 @@ def _merged(data: Examples, mix: Mix, vectors: np.ndarray) -> tuple[np.ndarray, 
     if len(data.rows) <= MOST_ROWS:
         return by_label, vectors[by_label], np.ones(len(by_label))
     groups = np.split(by_label, np.cumsum(np.bincount(data.answers))[:-1])
-    sizes = np.array([len(group) - 1 for group in groups])
+    sizes = np.array([len(group[1:]) for group in groups])
     quota = max(n for n in range(1, MOST_ROWS) if n == 1 or np.minimum(sizes, n).sum() <= MOST_ROWS)  # of a label
     sums, counts = vectors.copy(), np.ones(len(vectors))
     for kept, others in ((group[1 : 1 + quota], group[1 + quota :]) for group in groups):
@@ -130,4 +137,5 @@ def _merged(data: Examples, mix: Mix, vectors: np.ndarray) -> tuple[np.ndarray, 
             np.add.at(sums, homes, vectors[rows])
             np.add.at(counts, homes, 1)
     places = np.concatenate([group[: 1 + quota] for group in groups])
+    places = places[: MOST_ROWS + data.labels]  # with very many sets of labels, the rarest are left out
     return places, mix.centred(sums[places], np.zeros_like(sums[0])), counts[places]

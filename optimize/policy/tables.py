@@ -63,8 +63,8 @@ def table_of_models(log: ModelLog, costs: Costs, labels: tuple[str, ...] = ()) -
     repeats = Repeats.of(np.random.default_rng(seed).permutation(numbers.max() + 1)[numbers])
     scores = tuple(Scores.logged(log.confidences[:, at], guess[:, at], len(labels)) for at in range(models))
     asked, charges = np.ones_like(ran), np.tile([costs.of_a_call(model) for model in log.models], (rows, 1))
-    kinds = {"has_labels": bool(labels), "has_answers": log.answers is not None}
-    table = Table(scores, asked, charges, right, truth, repeats.question, repeats.frequent, **kinds)
+    kinds = bool(labels), log.answers is not None
+    table = Table(scores, asked, charges, right, truth, repeats.question, repeats.frequent, *kinds)
     return table[np.argsort(repeats.question, kind="stable")]
 
 

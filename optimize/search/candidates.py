@@ -23,6 +23,7 @@ from demur.signatures.steps import WORDING_COUNT
 
 Signal: TypeAlias = str | dspy.Module | CheckerFunction
 SAME_REPLY = SameReplyConfidence.name
+FREE = ("token-probability", "in-input", "present")
 
 
 def calls_of(signal: str) -> int:
@@ -87,6 +88,9 @@ class Space:
 
     @property
     def cheapest(self) -> Recipe:
+        if self._has_fields:  # a further call for each field would be dear, so it opens with all that is free
+            first, *others = [name for name in self._usable(reasoning=False) if name in FREE] or ["custom"]
+            return self._allowed(Recipe(signal=first, also="+".join(others)))
         return self._allowed(Recipe(sheet=True))
 
     @property
@@ -122,6 +126,8 @@ class Space:
             plan.append(leader.adding(name))
             if name in self.own_signals:  # it may need to see reasoning, or make the model's own confidence needless
                 plan.append(Recipe(reasoning=True, answer_demos=leader.answer_demos, signal=name))
+        if self._has_fields:
+            plan += [leader.adding(name) for name in ("samples", "yes-probability", "stated")]
         if thorough and self._takes_sheets:
             plan.append(replace(leader, sheet=not leader.sheet))
         if thorough:
@@ -196,6 +202,10 @@ class Space:
         return answer if isinstance(answer := self.parts.get("answer"), OwnModule) else None
 
     @property
+    def _has_fields(self) -> bool:
+        return bool(self._module and self._module.outputs)
+
+    @property
     def _signals(self) -> list[str]:
         built_in = [name for name in registered() if name not in specialists() or name in self.asked_for]
         return [] if "confidence" in self.parts else [*built_in, *self.own_signals]
@@ -215,7 +225,7 @@ class Space:
 
     @property
     def _had_their_turn(self) -> set[str]:
-        return {self.cheapest.signal, SAME_REPLY, *self.asked_for}
+        return {*self.cheapest.signals, SAME_REPLY, *self.asked_for}
 
     def _usable(self, reasoning: bool) -> list[str]:
         """The signals that this model and task can give."""
@@ -223,6 +233,8 @@ class Space:
             "token probabilities": self.has_logprobs,
             "no reasoning": not reasoning,
             "options": not self.task.free_text,
+            "free text": self.task.free_text and not self.task.tags,
+            "several outputs": self._has_fields,
             "a prompt that lists the options": not self._module,
             "a confidence in the answer's reply": "answer" not in self.parts,
         }

@@ -19,6 +19,7 @@ from demur.optimize.search.demos import Demonstrations
 from demur.optimize.search.study import fill_slots, finished, open_study
 from demur.programs.chain import Chain
 from demur.programs.description import describe
+from demur.programs.skills.module import OwnModule
 from demur.programs.storage import program_file
 from demur.question import Question
 from demur.risk import Risk
@@ -91,6 +92,7 @@ class RiskSearch(Teleprompter):
 
     def search(self, student: Chain, trainset: Sequence[Question], valset: Sequence[Question]) -> Found:
         risk, parts = Risk.parse(student.risk), program_file.own_parts(student)
+        parts |= {"answer": student.answer} if isinstance(student.answer, OwnModule) else {}
         space = Space(student.task, risk, self.demo_sets, self.has_logprobs, self.reasoning, parts)
         space = replace(space, asked_for=self.asked_for, own_signals=self.own_signals, most_calls=self.most_calls)
         space = replace(space, prefills=self.runner.model.prefills, later_sets=self.later_sets)

@@ -1,7 +1,7 @@
 """The user's own functions and modules as signals. A saved program records only their names."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import dspy
@@ -11,7 +11,10 @@ from demur.programs.decision import Belief, Guess
 from demur.signatures.adapter import UnreadableReply
 
 CheckerFunction = Callable[[Any, Any], float]
-"""From a question and its reply, or a module's inputs and prediction, to a number: higher is likelier to be right."""
+"""From a question and its reply, or a module's inputs and prediction, to a number: higher is likelier to be right.
+
+With several outputs it may give a number for each, by name.
+"""
 
 
 class Checker(dspy.Module):
@@ -25,7 +28,8 @@ class Checker(dspy.Module):
         name = name_of(self.function)
         try:
             if guess.inputs:
-                score = float(self.function(dspy.Example(**guess.inputs.values), guess.prediction))
+                given = self.function(dspy.Example(**guess.inputs.values), guess.prediction)
+                score = float(given.get(guess.inputs.output, 0) if isinstance(given, Mapping) else given)
             else:
                 score = float(self.function(question, guess.as_reply()))
         except Exception as error:  # the user's own code: one odd reply must not stop an application

@@ -16,6 +16,8 @@ from demur.question import Question, Task
 Need = Literal[
     "token probabilities",
     "options",
+    "free text",
+    "several outputs",
     "no reasoning",
     "a prompt that lists the options",
     "a confidence in the answer's reply",

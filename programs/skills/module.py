@@ -16,8 +16,11 @@ from demur.programs.calls import Call, awaited
 from demur.programs.decision import Guess
 from demur.programs.gate import holding
 from demur.programs.inputs import Asked, Inputs, as_plain, as_text
+from demur.programs.once import once
+from demur.question import NOT_PRESENT, is_absent
 from demur.signatures.adapter import UnreadableReply
 from demur.signatures.fields import field_probabilities
+from demur.signatures.lenient import lenient
 
 Trace = list[tuple[dspy.Predict, dict[str, Any], dspy.Prediction]]
 
@@ -26,6 +29,7 @@ class Run(NamedTuple):
     prediction: dspy.Prediction
     trace: Trace
     calls: list[Call]
+    unread: set[str]  # those of several outputs that could not be parsed
 
 
 class ModuleFailure(dspy.DSPyError):
@@ -53,10 +57,13 @@ class _ProgramsModel(dspy.BaseLM):
 class OwnModule(dspy.Module):
     """It holds a copy of the module, which calls the program's model wherever it held its main LM.
 
+    With several `outputs`, of which `output` is the first, each question says which it asks for.
+
     `lm_places` names those places, as a saved program recalls them. Any that `lm_of` finds need no naming.
     """
 
     takes_inputs = True
+    outputs: tuple[str, ...] = ()
 
     def __init__(
         self, module: dspy.Module, inputs: Sequence[str], output: str, lm_places: Collection[str] | None = None
@@ -82,35 +89,49 @@ class OwnModule(dspy.Module):
     def asking_for_logprobs(self, labels: object) -> "OwnModule":
         skill: OwnModule = self.deepcopy()
         skill.logprobs = True
-        for predictor in writers_of(skill.module, self.output):
+        for predictor in (one for output in self.outputs or [self.output] for one in writers_of(skill.module, output)):
             predictor.config = {
                 **predictor.config,
                 "logprobs": True,
-                **({"top_logprobs": TOP_TOKENS} if labels else {}),
+                **({"top_logprobs": TOP_TOKENS} if labels or self.outputs else {}),
             }
         return skill
 
     def forward(self, question: Asked, choices: list[str]) -> Guess:
         if not isinstance(question, Inputs):
             raise InputError(f"This program takes its module's inputs: {', '.join(self.inputs)}.")
-        prediction, trace, calls = self.run(question)
-        answer = as_text(prediction[self.output])
+        output, key = question.output or self.output, (question.text, dspy.settings.lm.kwargs.get("rollout_id"))
+        prediction, trace, calls, unread = once(question.output and key, lambda: self.run(question))
+        if output in unread:
+            raise UnreadableReply(f"The reply's {output} is missing, or is not of its type.")
+        answer = self.answer_in(prediction, output, choices)
         if choices and answer not in choices:
-            raise UnreadableReply(f"The module's {self.output} is {answer[:80]!r}, which is not one of the labels.")
-        probabilities = _probabilities(trace, self.output, answer, choices) if self.logprobs else {}
+            raise UnreadableReply(f"The module's {output} is {answer[:80]!r}, which is not one of the labels.")
+        probabilities = _probabilities(trace, output, answer, choices) if self.logprobs else {}
+        if self.logprobs and answer == NOT_PRESENT:  # a field that the reply leaves out has no tokens
+            probabilities.setdefault(answer, 0.5)
         if calls and probabilities:  # another label would have come with other calls, so it is no rival
             probabilities = {answer: probabilities[answer] * _probability_of_calls(trace, calls, answer)}
         reasoning = str(prediction.get("reasoning") or "")
         return Guess(answer, reasoning, probabilities, prediction=prediction, inputs=question, calls=calls)
+
+    def answer_in(self, prediction: dspy.Prediction, output: str, choices: Sequence[str] = ()) -> str:
+        if output not in prediction:
+            raise ModuleFailure(f"The module gave no {output!r}: it returned only {', '.join(prediction.keys())}.")
+        answer = as_text(prediction[output])
+        return NOT_PRESENT if self.outputs and answer not in choices and is_absent(answer) else answer
 
     def run(self, question: Inputs) -> Run:
         if (adapter := adapter_in_use()) != self.adapter:
             message = f"This program was calibrated under DSPy's {self.adapter}, and is running under {adapter}."
             warnings.warn(message, OtherAdapterWarning, stacklevel=1)
         trace: Trace = []
-        model = dspy.settings.lm
+        model, unread = dspy.settings.lm, set[str]()
+        settings = {"trace": trace, "demur_model": model, "lm": self.other_lm or model}
+        if self.outputs:
+            settings["adapter"] = lenient(dspy.settings.adapter or dspy.XMLAdapter(), self.outputs, unread)
         try:
-            with dspy.context(trace=trace, demur_model=model, lm=self.other_lm or model), holding() as calls:
+            with dspy.context(**settings), holding() as calls:
                 is_async = not hasattr(type(self.module), "forward")
                 prediction = (
                     awaited(self.module.acall(**question.values)) if is_async else self.module(**question.values)
@@ -119,14 +140,16 @@ class OwnModule(dspy.Module):
             raise
         except Exception as error:  # the user's own code: one odd row must not stop a run or an application
             raise ModuleFailure(_described(error)) from error
-        if not isinstance(prediction, dspy.Example) or self.output not in prediction:
+        if not isinstance(prediction, dspy.Example) or not any(
+            name in prediction for name in (self.output, *self.outputs)
+        ):
             gave = f"only {', '.join(prediction.keys())}" if isinstance(prediction, dspy.Example) else "no Prediction"
             raise ModuleFailure(f"The module gave no {self.output!r}: it returned {gave}. Name its output field.")
-        if prediction[self.output] is None:
+        if not self.outputs and prediction[self.output] is None:
             raise ModuleFailure(f"The module's {self.output!r} is None, so there is no answer to weigh.")
         if "calls" not in prediction:  # no output, so that it is never taken for one
             vars(prediction)["calls"] = calls
-        return Run(prediction, trace, calls)
+        return Run(prediction, trace, calls, unread)
 
 
 def _probabilities(trace: Trace, output: str, answer: str, labels: Sequence[str] = ()) -> dict[str, float]:
@@ -154,9 +177,9 @@ def _holds(outputs: Any, value: str) -> bool:
 
 
 def module_of(method: Any) -> OwnModule | None:
-    """Of a chain, or of a program."""
+    """The user's own, of a chain or of a program."""
     answer = getattr(getattr(method, "chain", method), "answer", None)
-    return answer if isinstance(answer, OwnModule) else None
+    return answer if type(answer) is OwnModule else None
 
 
 def every_predictor(module: dspy.Module) -> list[dspy.Predict]:

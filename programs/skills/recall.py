@@ -1,8 +1,10 @@
 """The first skill done another way: a memory answers from the labelled rows, with no call."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import cached_property
+from itertools import compress, repeat
 from typing import Any
 
 import dspy
@@ -12,8 +14,12 @@ from demur.errors import InputError
 from demur.models.embedder import FIRST, NO_EMBEDDER, OWN, Embedder, EmbedderLike, Recipe, connect_embedder
 from demur.programs.decision import Guess
 from demur.programs.handover import MEMORY
-from demur.programs.index import BLOCK, Index, Matches
-from demur.question import MAX_LABELS, Task
+from demur.programs.index import BLOCK, Index, Matches, by_row
+from demur.programs.once import once
+from demur.programs.scores import FAMILIARITY
+from demur.question import MAX_LABELS, Task, as_set
+
+Recalled = tuple[str, dict[str, float], dict[str, float]]  # an answer, raw probabilities, and signals
 
 
 class Recall(dspy.Module):
@@ -24,6 +30,7 @@ class Recall(dspy.Module):
     def __init__(self, task: Task, index: Index, embedder_name: str, recipe: Recipe = FIRST) -> None:
         super().__init__()
         self.task, self.index, self.embedder_name, self.recipe = task, index, embedder_name, recipe
+        self.head = next(head for head in index.mix.heads if head.output == task.output)
         self.embedder: Embedder | None = None  # connected on first use
         self.tested: frozenset[str] = frozenset()  # digests of the rows that it learnt, and that no choice saw
 
@@ -31,7 +38,8 @@ class Recall(dspy.Module):
         return self.recall([question])[0]
 
     def recall(self, texts: Sequence[str]) -> list[Guess]:
-        return self.guesses(self.index.match(texts, self.embedder or self.connect()))
+        key = self.task.output and (MEMORY, *texts)
+        return self.guesses(once(key, lambda: self.index.match(texts, self.embedder or self.connect())))
 
     def guess_each(self, texts: Sequence[str]) -> dict[str, Guess]:
         """Reading texts together is several times as fast as one by one."""
@@ -41,14 +49,44 @@ class Recall(dspy.Module):
             return {}
 
     def guesses(self, matches: Matches) -> list[Guess]:
-        labels, guesses = list(self.task.labels), []
-        for row, (shares, signals) in enumerate(zip(self._shares(matches), matches.signals, strict=True)):
-            top = int(matches.scores[row].argmax())
+        matches, labels = matches.of(self.head), list(self.task.vocabulary)
+        found = (self._sets if self.task.tags else self._tops)(matches, labels)
+        nearest = map(self._nearest, matches.nearest.tolist(), matches.cosines.tolist(), repeat(labels))
+        return [
+            Guess(answer, "", shares, rows, MEMORY, signals=signals)
+            for (answer, shares, signals), rows in zip(found, nearest, strict=True)
+        ]
+
+    def _tops(self, matches: Matches, labels: Sequence[str]) -> Iterator[Recalled]:
+        for scores, shares, signals in zip(matches.scores, self._shares(matches), matches.signals, strict=True):
+            top = int(scores.argmax())
             likeliest = [*np.argsort(-shares, kind="stable")[:MAX_LABELS].tolist(), top]
             named = dict(zip((labels[place] for place in likeliest), shares[likeliest].tolist(), strict=True))
-            nearest = self._nearest(matches.nearest[row].tolist(), matches.cosines[row].tolist(), labels)
-            guesses.append(Guess(labels[top], "", named, nearest, MEMORY, signals=signals))
-        return guesses
+            yield labels[top], named, signals
+
+    def _sets(self, matches: Matches, labels: Sequence[str]) -> Iterator[Recalled]:
+        """Each label is in or out by itself. The signals are of the whole set."""
+        odds = matches.sharpness * (matches.scores.astype(float) - (self.head.cut or 0))
+        is_in = odds > 0
+        if not self._has_rows_with_none:
+            is_in[np.arange(len(odds)), odds.argmax(axis=1)] = True
+        support = np.where(is_in, odds, -odds)
+        whole = -np.logaddexp(0, -support).sum(axis=1)
+        least_like = np.where(is_in, matches.closest, np.inf).min(axis=1)
+        signals = {
+            "probability": whole,
+            "margin": support.min(axis=1),
+            FAMILIARITY: np.minimum(least_like, matches.closest.max(axis=1)),
+            "distance from other labels": 1 - np.where(is_in, -1, matches.closest).max(axis=1),
+        }
+        for chosen, probability, its in zip(is_in, np.exp(whole).tolist(), by_row(signals), strict=True):
+            answer = as_set(compress(labels, chosen))
+            yield answer, {answer: probability}, its
+
+    @cached_property
+    def _has_rows_with_none(self) -> bool:
+        assert self.index.sets is not None
+        return not self.index.sets[self.index.weights.shape[1] :, self.head.span].any(axis=1).all()
 
     def _shares(self, matches: Matches) -> np.ndarray:
         return matches.shares
@@ -59,11 +97,11 @@ class Recall(dspy.Module):
             {
                 "id": index.ids[at],
                 "text": index.texts[at],
-                "label": labels[index.answers[at]],
-                "similarity": round(c, 3),
+                "label": ", ".join([labels[place] for place in index.labels_of(at, self.head)]),
+                "similarity": round(cosine, 3),
             }
-            for at, c in zip(places, cosines, strict=True)
-            if c >= -1
+            for at, cosine in zip(places, cosines, strict=True)
+            if cosine >= -1
         ]
 
     def connect(self, given: EmbedderLike = None) -> Embedder:

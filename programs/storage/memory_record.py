@@ -2,12 +2,13 @@
 
 import base64
 from dataclasses import asdict
+from itertools import chain
 from typing import Any, Literal
 
 import numpy as np
 
 from demur.models.embedder import FIRST, Recipe
-from demur.programs.index import Index
+from demur.programs.index import Index, as_table
 from demur.programs.mix import COLUMN, OPENING, WHOLE, Comparer, Mix
 from demur.programs.skills.answer import Answer
 from demur.programs.skills.recall import Recall
@@ -39,22 +40,26 @@ class SavedRecall(Record):
     mix: Mix = Mix(is_literal=True)
     recipe: Recipe = FIRST
     tested: tuple[str, ...] = ()
+    sets: list[list[int]] | None = None  # each answer's labels, where rows have several
 
     def index(self, task: Task) -> Index:
         """Raises `ValueError` unless the parts fit together."""
         rows, answers = len(self.texts), np.array(self.answers)
-        steps = set(np.diff(answers, prepend=-1).tolist())
-        is_in_order = steps <= {0, 1} and set(self.answers) == set(range(len(task.labels)))
+        labels = self.mix.heads[-1].stop or len(task.vocabulary)
+        spans = {head.output: len(range(labels)[head.span]) for head in self.mix.heads}
+        if spans.get(task.output) != len(task.vocabulary) or not all(0 <= n < labels for n in chain(*self.sets or ())):
+            raise ValueError("a memory needs a score for each label")
+        known = set(range(labels)) <= set(self.answers) <= set(range(len(self.sets or range(labels))))
+        is_in_order = known and self.answers == sorted(self.answers)
         if not is_in_order or not len(self.ids) == len(answers) == rows:
             raise ValueError("a memory needs an id and a label for each row, and a row for each label")
         views, parts = {WHOLE, OPENING, *(COLUMN + name for name in self.mix.columns)}, self.mix.parts
         if not any(part.view == WHOLE and part.weight > 0 for part in parts) or {one.view for one in parts} - views:
             raise ValueError("a memory's mix needs the whole text, and can read only its own columns")
         vectors = _decoded(self.vectors, "<f2").reshape(rows, len(self.centre))
-        weights = _decoded(self.weights, "<f4").reshape(rows, len(task.labels))
-        return Index(
-            self.ids, answers, np.array(self.centre, np.float32), weights, Comparer(self.mix, self.texts, vectors)
-        )
+        weights = _decoded(self.weights, "<f4").reshape(rows, labels)
+        centre, sets = np.array(self.centre, np.float32), as_table(self.sets, labels) if self.sets else None
+        return Index(self.ids, answers, centre, weights, Comparer(self.mix, self.texts, vectors), sets)
 
     def build(self, task: Task) -> Recall:
         memory = Recall(task, self.index(task), self.embedder, self.recipe)
@@ -76,6 +81,7 @@ def describe_recall(memory: Recall) -> dict[str, Any]:
         "mix": asdict(index.mix),
         "recipe": asdict(memory.recipe),
         "tested": sorted(memory.tested),
+        **({} if index.sets is None else {"sets": [np.flatnonzero(one).tolist() for one in index.sets]}),
     }
 
 

@@ -8,8 +8,9 @@ from pydantic import Field
 from pydantic_core import to_jsonable_python
 
 from demur.errors import InputError
+from demur.programs.skills.fill import Fill
 from demur.programs.skills.module import OwnModule
-from demur.programs.storage.records import Record
+from demur.programs.storage.records import Record, SavedTask, describe_task
 from demur.question import Task
 
 
@@ -29,6 +30,7 @@ class SavedModule(Record):
     adapter: str
     predictors: dict[str, _Predictor]
     lm_places: list[str] = Field(default_factory=list)  # further attributes that held its main LM
+    outputs: list[str] = Field(default_factory=list)  # where there are several
 
     def build(self, task: Task, module: dspy.Module | None) -> OwnModule:
         if module is None:
@@ -38,6 +40,10 @@ class SavedModule(Record):
             )
         is_skill = isinstance(module, OwnModule)
         skill = module.deepcopy() if is_skill else OwnModule(module, self.inputs, self.output, self.lm_places)
+        skill.outputs = tuple(self.outputs)
+        return self.restored(skill, task)
+
+    def restored(self, skill: OwnModule, task: Task) -> OwnModule:
         predictors = dict(skill.module.named_predictors())
         saved, given = ({name: one.shape for name, one in self.predictors.items()}, _shapes(skill.module))
         if saved != given:
@@ -52,6 +58,18 @@ class SavedModule(Record):
         return skill.asking_for_logprobs(task.labels) if self.logprobs else skill
 
 
+class SavedFill(SavedModule):
+    kind: Literal["fill"]  # type: ignore[assignment]
+    tasks: list[SavedTask]
+
+    def build(self, task: Task, module: dspy.Module | None) -> OwnModule:
+        return self.restored(Fill(self.tasks), task)
+
+
+def describe_fill(skill: Fill) -> dict[str, Any]:
+    return describe_module(skill) | {"kind": "fill", "tasks": list(map(describe_task, skill.tasks.values()))}
+
+
 def describe_module(skill: OwnModule) -> dict[str, Any]:
     shapes = _shapes(skill.module)
     predictors = {
@@ -64,7 +82,7 @@ def describe_module(skill: OwnModule) -> dict[str, Any]:
         for name, predictor in skill.module.named_predictors()
     }
     settings = {name: getattr(skill, name) for name in ("inputs", "output", "logprobs", "adapter")}
-    settings |= {"lm_places": skill.lm_places} if skill.lm_places else {}
+    settings |= {name: value for name in ("lm_places", "outputs") if (value := getattr(skill, name))}
     return {"kind": "module", "name": type(skill.module).__name__, **settings, "predictors": predictors}
 
 

@@ -19,6 +19,7 @@ from demur.programs.signals.registry import Setting, is_built_in, registered
 from demur.programs.skills.answer import Answer
 from demur.programs.skills.confidence import CombinedConfidence, Combiner, GuessConfidence
 from demur.programs.skills.expected_value import ExactExpectedValue, ReasonedExpectedValue
+from demur.programs.skills.fill import Fill
 from demur.programs.skills.module import OwnModule
 from demur.programs.skills.recall import Recall
 from demur.programs.skills.shortlist import ShortlistAnswer
@@ -30,8 +31,16 @@ from demur.programs.storage.calibration_record import (
     describe_handover,
 )
 from demur.programs.storage.memory_record import SavedRecall, SavedShortlist, describe_recall, describe_shortlist
-from demur.programs.storage.module_record import SavedModule, describe_module
-from demur.programs.storage.records import Demo, Probability, Record, describe_step, restore_step
+from demur.programs.storage.module_record import SavedFill, SavedModule, describe_fill, describe_module
+from demur.programs.storage.records import (
+    Demo,
+    Probability,
+    Record,
+    SavedTask,
+    describe_step,
+    describe_task,
+    restore_step,
+)
 from demur.question import Task
 from demur.released.formats import upgraded
 from demur.released.memory import Adviser, Memory, SavedAdviser, SavedMemory
@@ -113,11 +122,14 @@ class _Combined(Record):
         return self
 
 
+_Module = SavedModule | SavedFill
+
+
 class _Stage(Record):
     """One of a cascade's stages after the first."""
 
     model: ModelCard
-    answer: Annotated[_Answer | SavedShortlist | SavedAdviser | SavedModule | _Custom, Field(discriminator="kind")]
+    answer: Annotated[_Answer | SavedShortlist | SavedAdviser | _Module | _Custom, Field(discriminator="kind")]
     confidence: Annotated[Record, BeforeValidator(_as_confidence)]
 
 
@@ -131,10 +143,10 @@ class SavedProgram(Record):
     model: ModelCard
     risk: Risk
     by_row: _ByRow | None = None  # then `risk` holds the usual payoffs
-    task: Task
+    task: SavedTask
     payoffs: list[Cell] = Field(default_factory=list)
     refuse_labels: list[str] = Field(default_factory=list)
-    answer: Annotated[_Answer | SavedRecall | SavedMemory | SavedModule | _Custom, Field(discriminator="kind")]
+    answer: Annotated[_Answer | SavedRecall | SavedMemory | _Module | _Custom, Field(discriminator="kind")]
     confidence: Annotated[Record, BeforeValidator(_as_confidence)]
     calibrator: SavedCalibrator | None
     caps: Caps | None = None
@@ -192,7 +204,7 @@ def to_state(
         "risk": asdict(Risk.parse(chain.risk).plain),
         "payoffs": getattr(chain.risk, "table", ()),
         "refuse_labels": getattr(chain.risk, "refuse_labels", ()),
-        "task": asdict(chain.task),
+        "task": describe_task(chain.task),
         **_describe_stage(chain),
         "calibrator": describe_calibrator(chain.calibrator),
         "caps": chain.caps and asdict(chain.caps),
@@ -209,22 +221,25 @@ def to_state(
     if chain.handover:
         state["later"] = [{"model": asdict(chain.cards[name]), **_describe_stage(s)} for name, s in chain.later.items()]
         state["handover"] = describe_handover(chain.handover)
-    # A list, so that the order of the labels survives tools that sort an object's keys.
-    state["task"]["labels"] = [list(label) for label in chain.task.labels.items()]
-    if not chain.task.first_naming:
-        del state["task"]["first_naming"]
     return records.sealed(state)
 
 
 def from_state(state: object, source: str) -> SavedProgram:
     """Check the whole of a saved program before any of it is used."""
+    return checked(unsealed(state, source), source)
+
+
+def unsealed(state: object, source: str) -> dict[str, Any]:
     if_edited = (
         "was edited after it was compiled, so it is no longer the program that was measured. "
         "Restore it or compile again. The risk and the model can be changed when you call it."
     )
-    body = records.unsealed(state, source, "program", FORMAT, if_edited)
+    return records.unsealed(state, source, "program", FORMAT, if_edited)
+
+
+def checked(body: dict[str, Any], source: str) -> SavedProgram:
     try:
-        task = {"first_naming": body["format"] < 3, **body["task"], "labels": dict(body["task"]["labels"])}
+        task = {"first_naming": body["format"] < 3, **body["task"]}
         return SavedProgram.model_validate((body if body["format"] == FORMAT else upgraded(body)) | {"task": task})
     except ValidationError as error:
         raise records.invalid(source, "program", error) from None
@@ -245,7 +260,8 @@ def to_chain(
             answer: dspy.Module = stage.answer.build(task, parts.get("answer"))
         else:
             answer = parts.get("answer") or _build(stage.answer, "answer", task)
-        confidence = parts.get("confidence") or _build_confidence(stage.confidence, Setting(task, answer), own or {})
+        setting = Setting(task.for_signals, answer)
+        confidence = parts.get("confidence") or _build_confidence(stage.confidence, setting, own or {})
         return Chain(answer, confidence, last_step, takes_blind_gains=saved.takes_blind_gains, task=task, risk=risk)
 
     chain = built(saved)
@@ -276,7 +292,8 @@ def check_parts(parts: Mapping[str, dspy.Module]) -> None:
 
 def own_parts(chain: Chain) -> dict[str, dspy.Module]:
     """The skills that are the user's own modules."""
-    skills = {skill: getattr(chain, skill) for skill in SKILLS}
+    first = next(iter(chain.stages.values()))
+    skills = {skill: getattr(first, skill) for skill in SKILLS}
     return {skill: module for skill, module in skills.items() if type(module) is OwnModule or not _is_built_in(module)}
 
 
@@ -323,6 +340,7 @@ _DESCRIBERS: dict[type, Callable[[Any], dict[str, Any]]] = {
     Recall: describe_recall,
     ShortlistAnswer: describe_shortlist,
     OwnModule: describe_module,
+    Fill: describe_fill,
     CombinedConfidence: _describe_combined,
     GuessConfidence: lambda _: {"kind": "with-guess"},
     ReasonedExpectedValue: _describe_reasoned,

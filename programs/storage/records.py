@@ -3,13 +3,15 @@
 import hashlib
 import json
 from collections.abc import Mapping, Sequence
+from dataclasses import asdict
 from typing import Annotated, Any
 
 import dspy
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from demur.errors import InputError
 from demur.programs.skills.step import Step
+from demur.question import Task
 from demur.signatures.adapter import usable_demos
 
 Probability = Annotated[float, Field(ge=0, le=1)]
@@ -22,6 +24,23 @@ class Record(BaseModel):
 class Demo(Record):
     question: str
     choices: list[str] = Field(default_factory=list)  # left out where the task has fixed labels
+
+
+def describe_task(task: Task) -> dict[str, Any]:
+    """Labels are listed, so that their order survives tools that sort an object's keys."""
+    parts = asdict(task) | {name: list(map(list, getattr(task, name).items())) for name in ("labels", "tags")}
+    always = ("instructions", "labels", "free_text", "question_columns")
+    return {name: part for name, part in parts.items() if name in always or (part and name != "fields")}
+
+
+def _as_task(saved: Any) -> Any:
+    try:
+        return {**saved, "labels": dict(saved["labels"]), "tags": dict(saved.get("tags", ()))}
+    except (KeyError, TypeError, ValueError):
+        raise ValueError("the task is malformed") from None
+
+
+SavedTask = Annotated[Task, BeforeValidator(_as_task)]
 
 
 def describe_step(step: Step, demo_type: type[Demo]) -> dict[str, Any]:

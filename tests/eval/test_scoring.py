@@ -7,10 +7,10 @@ from scipy.stats import binomtest
 from sklearn.metrics import brier_score_loss, roc_auc_score
 
 import demur
-from demur import Risk
+from demur import Question, Risk
 from demur.eval.scoring.intervals import mean_interval, paired_interval
 from demur.eval.scoring.runner import Result
-from demur.eval.scoring.score import difference, losses, score
+from demur.eval.scoring.score import difference, interval, losses, score
 
 from scripted import item
 
@@ -112,3 +112,18 @@ def test_the_metric_suits_dspys_optimizers(gold):
     assert [s(example, decision) for decision in decisions] == [1.0, -4.0, 0.0, -4.0]
     assert [s(example, decision, []) for decision in decisions] == [True, False, False, False]
     assert s(example, wrong, [], "answer.step", []) == -4.0
+
+
+@pytest.mark.parametrize("together", [0, 0.5, 1])
+def test_intervals_over_fields_cover_whether_or_not_a_records_fields_fail_together(together):
+    rng, risk, covered, widths = np.random.default_rng(0), Risk(1, -4), [], []
+    for _ in range(200):
+        draws = np.where(rng.random((60, 1)) < together, rng.random((60, 1)), rng.random((60, 4)))
+        results = [
+            Result(Question(f"record {record}", output=f"field {field}"), "wrong" if draw < 0.06 else "correct")
+            for (record, field), draw in np.ndenumerate(draws)
+        ]
+        low, high = interval([results], risk)
+        covered.append(low <= 0.7 <= high)
+        widths.append(high - low)
+    assert np.mean(covered) >= 0.93 and (together or np.mean(widths) < 0.45), "as one row each, they would span 0.63"

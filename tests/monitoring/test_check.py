@@ -98,7 +98,7 @@ def test_complaints_are_no_sample(policy):
 
 @pytest.mark.slow
 def test_estimates_are_unbiased_and_their_intervals_cover(policy):
-    right, shipped, rng = logged(worse=2), open_shipped(policy), np.random.default_rng(0)
+    right, shipped, rng = logged(worse=2), open_shipped(policy)[0], np.random.default_rng(0)
     traffic = tabulate(LogFile(Path("log.csv"), shipped).decisions(), shipped)
     earned, chance, found = np.where(right, traffic.best, traffic.worst), sampling.chances(traffic, 200), []
     for rows in (sampling.draw(chance, rng) for _ in range(300)):

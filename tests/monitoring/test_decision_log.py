@@ -73,14 +73,14 @@ def test_a_full_disk_warns_once_and_the_decisions_go_on():
         assert len(program.batch(REQUESTS, 1)) == 40
     program.log.path = "log.jsonl"
     program(**REQUESTS[0])
-    assert len(caught) == 1 and len(list(LogFile(Path("log.jsonl"), open_shipped(RELEASED)).decisions())) == 1
+    assert len(caught) == 1 and len(list(LogFile(Path("log.jsonl"), open_shipped(RELEASED)[0]).decisions())) == 1
 
 
 def test_a_row_that_was_cut_short_costs_only_itself():
     logging().batch(REQUESTS[:3])
     os.truncate("log.jsonl", Path("log.jsonl").stat().st_size - 30)
     logging().batch(REQUESTS[:3])
-    log = LogFile(Path("log.jsonl"), open_shipped(RELEASED))
+    log = LogFile(Path("log.jsonl"), open_shipped(RELEASED)[0])
     assert (len(list(log.decisions())), log.torn) == (5, 1)
 
 
@@ -92,7 +92,7 @@ def test_processes_that_are_killed_lose_no_decision_that_they_returned():
     for writer in writers:
         writer.send_signal(signal.SIGKILL)
         returned |= set(writer.communicate()[0].split())
-    assert returned <= {row.id for row in LogFile(Path("log.jsonl"), open_shipped(RELEASED)).decisions()}
+    assert returned <= {row.id for row in LogFile(Path("log.jsonl"), open_shipped(RELEASED)[0]).decisions()}
 
 
 @pytest.mark.slow

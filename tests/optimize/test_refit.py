@@ -132,7 +132,7 @@ def test_complaints_alone_teach_a_memory_and_prove_nothing():
     refit = demur.compile(complaints, from_program="compiled", embedder=words, out="refitted")
     assert refit.program("item 99 about a lawyer").best_guess == "legal"
     assert "no random sample" in refit.report["notes"][0] and "previous" not in refit.report["compiled_minus"]
-    assert open_shipped("refitted").promise is None
+    assert open_shipped("refitted")[0].promise is None
     with pytest.raises(demur.InputError, match="only mistakes are labelled"):
         demur.compile(complaints, risk="1,-8", labels=LABELS, model=scripted(Student()), memory=False)
 

@@ -3,12 +3,13 @@
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from statistics import fmean
+from typing import Any
 
 from demur.eval.reports import plots, verdict
 from demur.eval.reports.cascade import cascade_table
 from demur.eval.reports.compile.notes import memory_notes, testing_notes
 from demur.eval.reports.compile.routing import first_screen, routing_report, routing_tables
-from demur.eval.reports.compile.tables import main_table, page_tables, risk_in_words
+from demur.eval.reports.compile.tables import field_tables, main_table, page_tables, risk_in_words
 from demur.eval.reports.files import REPORT_FORMAT, Section, as_json, page, rendered, write_together
 from demur.eval.reports.tables import reasoning_caption
 from demur.eval.scoring.intervals import rows_to_settle
@@ -36,7 +37,7 @@ from demur.spreadsheet import as_csv
 Results = Mapping[str, Sequence[Result]]
 
 
-def held_out_report(run: RunFields, results: Results, program: Program, risk: Risk, model: Model) -> CompileReport:
+def held_out_report(run: RunFields, results: Results, chain: Any, risk: Risk, model: Model) -> CompileReport:
     """`run` holds the settings, the split and the search."""
     every_row, results = results["compiled"], on_shared_rows(results)
     compiled = results["compiled"]
@@ -74,7 +75,7 @@ def held_out_report(run: RunFields, results: Results, program: Program, risk: Ri
             "calibration": comparison([results["calibrated"]], [results["chain"]], risk),
             "demonstrations": comparison([results.get("uncapped", compiled)], [results["calibrated"]], risk),
         }
-        has_demos = any(step.demos for step in program.chain.predictors())
+        has_demos = any(step.demos for step in chain.predictors())
         notes.append(verdict.attribution(gains, has_demos=has_demos, is_baseline=run["search"]["chosen"] == 1))
     for name, found in differences.items():
         notes += verdict.failures_note("compiled", name, found)
@@ -97,6 +98,7 @@ def held_out_report(run: RunFields, results: Results, program: Program, risk: Ri
         over_refusing(compiled, risk),
         "the module as it came" if "module" in results else "the hand-written chain",
         differences.get("stepwise"),
+        "field" if chain.task.fields else "question",
     )
     report: CompileReport = {
         "format": REPORT_FORMAT,
@@ -112,10 +114,10 @@ def held_out_report(run: RunFields, results: Results, program: Program, risk: Ri
         "verdict": sentence,
         "more_test_questions": more,
         "notes": notes,
-        "labels": by_label(every_row, list(program.chain.task.labels)),
+        "labels": by_label(every_row, list(chain.task.labels)),
         "examples": _examples(compiled),
     }
-    if program.chain.task.labels:
+    if chain.task.vocabulary:
         report["routing"] = routing_report(every_row, risk)
     if len(every_row) > len(compiled):
         report["all_test_rows"] = score(every_row, risk, price_of(model.card))
@@ -145,6 +147,7 @@ def write_outputs(
     }
     routes = "routing" in report
     sections = [Section(routing_tables(report), {})] if routes else []
+    sections += [Section(field_tables(report), {})] if "fields" in report else []
     if cascade := report.get("cascade"):
         costs = {"payoff_by_cost": plots.payoff_by_cost(cascade, risk)}
         sections.append(Section([cascade_table(cascade, risk)], costs))
@@ -152,13 +155,18 @@ def write_outputs(
     first = first_screen(report, results["compiled"], risk) if routes else None
     source = report["model"] if program.calls_a_model else "a memory"
     title = f"demur: {source} on {report['test_data'] or report['data']} at {risk_in_words(report)}"
-    predictions = ([name, *result.as_row()] for name, found in results.items() for result in found)
+    has_fields = "fields" in report
+    predictions = (
+        [name, *result.as_row(), *[result.question.output] * has_fields]
+        for name, found in results.items()
+        for result in found
+    )
     state = program.dump_state()
     report["program_checksum"] = state["checksum"]
     texts = {
         "program.json": as_json(state),
         "report.json": as_json(report),
-        "predictions.csv": as_csv([["method", *PREDICTION_COLUMNS], *predictions]),
+        "predictions.csv": as_csv([["method", *PREDICTION_COLUMNS, *["field"] * has_fields], *predictions]),
         "report.html": page(title, report["verdict"], report["notes"], sections, first, report.get("prompts", [])),
     }
     return write_together(out, texts), {name: png for section in sections for name, png in section.pictures.items()}
@@ -196,7 +204,7 @@ def _examples(results: Sequence[Result]) -> list[Example]:
             "action": result.action,
             "outcome": result.outcome,
             "error": result.error,
-            "question": result.question.question[:300],
+            "question": f"{result.question.output}: {result.question.question[:300]}".removeprefix(": "),
             "reason": result.error or result.reason,
             "guess_is_right": result.guess_is_right,
         }

@@ -28,8 +28,8 @@ def routing_report(results: Sequence[Result], risk: Risk) -> RoutingReport:
     after = ", after the cost of the calls" * any(result.cost for result in results)
     return {
         "summary": (
-            f"Of every {PER:,} questions it routes {_ranged(automated, automated_interval)} automatically, "
-            f"{_ranged(errors, errors_interval)} of them wrongly, and saves {_ranged(saving, saving_interval)} against "
+            f"Of every {PER:,} questions it routes {ranged(automated, automated_interval)} automatically, "
+            f"{ranged(errors, errors_interval)} of them wrongly, and saves {ranged(saving, saving_interval)} against "
             f"people alone, in the units of your payoffs{after}."
         ),
         "automated": automated,
@@ -42,7 +42,7 @@ def routing_report(results: Sequence[Result], risk: Risk) -> RoutingReport:
     }
 
 
-def _ranged(value: float, interval: Sequence[float]) -> str:
+def ranged(value: float, interval: Sequence[float]) -> str:
     return "{} ({} to {})".format(*map(_whole, (value, *interval)))
 
 

@@ -21,7 +21,7 @@ def risk_in_words(report: CompileReport) -> str:
 
 
 def main_table(report: CompileReport) -> Table:
-    n = report["split"]["test"]
+    n, counted = report["methods"]["compiled"]["n"], "fields" if "fields" in report else "questions"
     measure = "Mean payoff" if report["methods"]["compiled"]["S"] is None else "S"
     measure += " after costs" * ("after_call_cost" in report["methods"]["compiled"])
     rows = [
@@ -40,16 +40,33 @@ def main_table(report: CompileReport) -> Table:
         "calibrated" in report["methods"]
     )
     caption += "'module' is your module as it came, which always answers. " * ("module" in report["methods"])
+    caption += "'whole records' gives all of a record's fields or none. " * ("whole records" in report["methods"])
     caption += "'previous' is the program before this refit. " * ("previous" in report["methods"])
     caption += "'memory' is the memory alone, with no model call. " * ("memory" in report["methods"])
     caption += "'uncapped' is the compiled program without its caps. " * ("uncapped" in report["methods"])
     caption += "'answer everything' gives all of the compiled program's guesses. " * ("answer_everything" in report)
     return Table(
-        f"{n:,} held-out questions at {risk_in_words(report)}",
-        ["Method", measure, "95% interval", "Questions", "Right", "Wrong", "Refused", "Failed"],
+        f"{n:,} held-out {counted} at {risk_in_words(report)}",
+        ["Method", measure, "95% interval", counted.capitalize(), "Right", "Wrong", "Refused", "Failed"],
         rows,
         caption + reasoning_caption(report["reasoning"]) * ("chain" in report["methods"]),
     )
+
+
+def field_tables(report: CompileReport) -> list[Table]:
+    """Each field beside its rival that always answers."""
+    rival = next((name for name in ("module", "no-risk") if name in report["methods"]), None)
+    rows = []
+    for name, field in report["fields"].items():
+        if ours := field.get("methods", {}).get("compiled"):
+            theirs = field["methods"][rival] if rival else field["answer_everything"]
+            counts = [ours["correct"], ours["wrong"], ours["refused"] + ours["failed"]]
+            figures = [number(headline(ours)), span(headline_interval(ours)), *counts, number(headline(theirs))]
+            rows.append([name, field["risk"], *figures])
+    columns = ["Field", "Risk", "Score", "95% interval", "Right", "Wrong", "To review", "Always"]
+    always = "your module as it came" if rival == "module" else "the model's first prompt" if rival else "every guess"
+    caption = f"A score is S, or else the mean payoff. 'Always' is that of {always}, with no refusals."
+    return [Table("The compiled program, by field", columns, rows, caption, text_columns=2)]
 
 
 def label_table(report: CompileReport) -> Table:
@@ -88,12 +105,13 @@ def page_tables(report: CompileReport) -> list[Table]:
         skills_table(["Method"], methods, caption),
         losses_table(["Method"], methods, caption),
         examples,
-        _trials_table(report["search"], report["split"]["validation"]),
+        _trials_table(report["search"], "fields" if "fields" in report else "questions"),
     ]
 
 
-def _trials_table(search: SearchReport, validation: int) -> Table:
+def _trials_table(search: SearchReport, counted: str) -> Table:
     """The figures in one column are all from the same questions."""
+    validation = max(trial["n"] for trial in search["trials"])
     figures = ("trial", "pruned", "score", "n", "expected", "brier", "log_losses")
     rungs = sorted({rows for trial in search["trials"] for rows in trial.get("log_losses", ())}, key=int)
 
@@ -112,7 +130,7 @@ def _trials_table(search: SearchReport, validation: int) -> Table:
         return [f"{trial['trial']}{mark}", described(trial), *losses, *scores]
 
     return Table(
-        f"The search, on {validation:,} validation questions",
+        f"The search, on {validation:,} validation {counted}",
         ["Trial", "Candidate", *(f"Log loss, first {rows}" for rows in rungs), "Score", "Expected score"],
         list(map(row, search["trials"])),
         "A pruned trial was dropped early, and has no score. Validation figures chose the winner, so they flatter it. "

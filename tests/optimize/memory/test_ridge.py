@@ -15,14 +15,14 @@ TASK = Task(labels=dict.fromkeys(LABELS, ""))
 
 def learnt(rows):
     known = [Question(row["text"], LABELS, row["label"], row["id"], group=row.get("group", "")) for row in rows]
-    return learn(Split([], [], [], known=known), TASK, connect_embedder(words))
+    return learn(Split([], [], [], known=known), TASK, connect_embedder(words))[""]
 
 
 def test_holding_a_group_out_in_closed_form_is_the_same_as_fitting_without_it():
     rng = np.random.default_rng(0)
     points, answers, groups = rng.normal(size=(40, 9)), rng.integers(4, size=40), rng.integers(25, size=40)
     kernel = (points @ points.T / 9).astype(np.float32)
-    held_out = ridge.Solution(kernel.copy(), answers, 0.2).held_out(np.arange(40), groups)
+    held_out = ridge.Solution(kernel.copy(), np.eye(4)[answers], 0.2).held_out(np.arange(40), groups)
     for row in range(40):
         others = groups != groups[row]
         weights = np.linalg.solve(kernel[others][:, others] + 0.2 * np.eye(others.sum()), np.eye(4)[answers[others]])

@@ -1,0 +1,1 @@
+"""Compile a program with several outputs."""
