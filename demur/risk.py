@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple
 
 from demur.errors import InputError
+from demur.released import moved_names
 
 if TYPE_CHECKING:
     from demur.programs.scores import Beliefs
@@ -196,3 +197,5 @@ RiskLike = Risk | str | Sequence[float] | Mapping[str, float]
 
 PAPER_RISKS = ("1,-8", "1,-4", "4,-1", "8,-1")
 ALL_RISKS = ("0,-1", *PAPER_RISKS, "1,0")
+
+__getattr__ = moved_names(__name__)

@@ -52,7 +52,8 @@ def _has_probabilities(skill: OwnModule, task: Task, rows: Sequence[Question], r
             if "logprob" in (result.error or "").lower() or errors.count(None) == 2:
                 break
         if None in errors:
-            say(f"No token probabilities came for {skill.output!r}, so the search goes on with the other signals.")
+            asked_for = "the outputs" if skill.outputs else repr(skill.output)
+            say(f"No token probabilities came for {asked_for}, so the search goes on with the other signals.")
             return False
     raise ModelError(f"The module failed on each of the first {len(errors)} rows. {errors[-1]}")
 

@@ -18,6 +18,7 @@ from demur.data.examples import read_fields
 from demur.data.fairness import Decided, why_unfair
 from demur.data.records import OWN_DECISIONS, as_record, record_task
 from demur.data.risks import with_risks
+from demur.data.rows import MOST_NAMED
 from demur.data.sources import name_of
 from demur.data.tables import Record
 from demur.data.times import as_times
@@ -90,7 +91,8 @@ def module_data(
     read = [_placed([row(n, one) for n, one in enumerate(part, 1)], options) for part in parts]
     read = [_priced(rows, "demur_risk" if "risk" in (*inputs, *outputs) else "risk") for rows in read]
     train, validation, test = _unseen_by(module, read)
-    read_from = f"inputs from {', '.join(map(repr, inputs))}, judged on {', '.join(map(repr, outputs))}"
+    judged = ", ".join(map(repr, outputs)) if len(outputs) <= MOST_NAMED else f"{len(outputs)} outputs"
+    read_from = f"inputs from {', '.join(map(repr, inputs))}, judged on {judged}"
     test_name = None if options.test_data is None else name_of(options.test_data)
     rows = [*train, *validation, *test]
     weights = weights_of(rows, [cast(ExampleRow, row).example.get("demur_chance") for row in rows])

@@ -72,6 +72,7 @@ MOVED: dict[str, tuple[str, ...]] = {
     "programs.skills.memory": ("released.memory",),
     "programs.step": ("programs.skills.step",),
     "programs.stored": ("programs.storage.records", "programs.storage.calibration_record"),
+    "risk": ("stakes",),
 }
 
 

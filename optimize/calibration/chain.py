@@ -19,6 +19,7 @@ from demur.programs.calibrator import Uncalibrated
 from demur.programs.chain import Chain
 from demur.programs.decision import Decision, Guess
 from demur.programs.inputs import Asked, text_of
+from demur.programs.once import sharing
 from demur.programs.skills.expected_value import ExactExpectedValue
 from demur.programs.stage_calibrator import StageCalibrator
 from demur.question import Question
@@ -58,7 +59,8 @@ def raw_results(
         return decision
 
     risk = Risk.parse(chain.risk)
-    return runner.run(read, questions, risk if risk.is_by_row else risk.plain)
+    with sharing():  # among rows that are fields of one record
+        return runner.run(read, questions, risk if risk.is_by_row else risk.plain)
 
 
 def fitted(chain: Chain, results: Sequence[Result], final_size: int = 0) -> Chain:

@@ -14,6 +14,7 @@ from demur.optimize.plan import Plan
 from demur.optimize.publish import Finished, as_shipped, log_trial, program_of, run_fields, with_every_model
 from demur.optimize.steps import apply_caps, by_period, methods_to_test, reference_of, score_on_test
 from demur.programs.handover import MEMORY
+from demur.programs.once import sharing
 from demur.programs.record import Record
 from demur.reports import PlanReport, RunFields
 from demur.stakes import by_field
@@ -36,7 +37,8 @@ def several_outputs(plan: Plan, announced: PlanReport, tracker: Tracker) -> Fini
     }
 
     chains = {name: as_shipped(its, fields[name]) for name, its in plans.items()}
-    references = {name: reference_of(its, fields[name]) for name, its in plans.items()}
+    with sharing():
+        references = {name: reference_of(its, fields[name]) for name, its in plans.items()}
     winner: Any = Record(chains, references)
     program = program_of(plan, found, winner)
 

@@ -18,8 +18,10 @@ def field_plan(plan: Plan, output: str) -> Plan:
     parts: dict[str, Any] = {name: rows_of(getattr(plan.split, name), output) for name in SPLITS}
     frequent = {row: share for record, share in plan.split.frequent.items() for row in rows_of([record], output)}
     own: dict[str, Any] = {"risk": as_by_field(plan.risk).by_field[output], **plan.caps_by_field[output]}
+    costs = replace(plan.runner.costs, otherwise=plan.runner.costs.otherwise / len(plan.dataset.task.fields))
     its = replace(
-        _sharing_costs(plan),
+        plan,
+        runner=replace(plan.runner, costs=costs),  # the fields share each call
         options=replace(plan.options, **own),
         dataset=of_output(plan.dataset, output),
         split=replace(plan.split, **parts, frequent=frequent),
@@ -30,19 +32,15 @@ def field_plan(plan: Plan, output: str) -> Plan:
 def pooled_plan(plan: Plan) -> Plan:
     """For the search. The fields share a prompt and their signals, so one study serves them all."""
     risk, task = as_by_field(plan.risk), plan.dataset.task
-    rows = [
-        replace(row, group=f"{FOUND}{task.group_of(record)} {row.output}", risk=row.risk or risk.by_field[row.output])
-        for record, row in _in_blocks(plan.split.validation)
-    ]
-    priced = [
-        replace(row, risk=risk.by_field[row.output]) if risk.by_field[row.output].function else row for row in rows
-    ]
-    usual = RowRisk(risk.correct, risk.wrong, risk.refuse, is_scaled=risk.is_scaled)
+
+    def apart(record: Question, row: Question) -> Question:
+        its = risk.by_field[row.output].for_row(row.risk)
+        return replace(row, group=f"{FOUND}{task.group_of(record)} {row.output}", risk=its)
+
     return replace(
-        _sharing_costs(plan),
-        options=replace(plan.options, risk=usual, call_cost=plan.options.call_cost / len(task.fields)),
+        plan.at(RowRisk(risk.correct, risk.wrong, risk.refuse, is_scaled=risk.is_scaled)),
         dataset=replace(plan.dataset, task=task.parts[0].for_signals),
-        split=replace(plan.split, validation=priced),
+        split=replace(plan.split, validation=[apart(*pair) for pair in _in_blocks(plan.split.validation)]),
     )
 
 
@@ -53,8 +51,3 @@ def _in_blocks(records: Sequence[Question]) -> list[tuple[Question, Question]]:
         for rank, row in enumerate((record.fields or {}).values())
     ]
     return [(record, row) for _, record, row in sorted(placed, key=lambda one: one[0])]
-
-
-def _sharing_costs(plan: Plan) -> Plan:
-    costs = replace(plan.runner.costs, otherwise=plan.runner.costs.otherwise / len(plan.dataset.task.fields))
-    return replace(plan, runner=replace(plan.runner, costs=costs))

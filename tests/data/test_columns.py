@@ -118,8 +118,9 @@ def test_unread_text_and_an_unused_risk_are_named():
         load_dataset(BOOLQ)
     assert answers(BOOLQ, layout=Layout("question")) == ["true", "false"]
     assert answers(pd.DataFrame(BOOLQ).rename(columns={"passage": "explanation"})) == ["true", "false"]
-    with pytest.warns(UserWarning, match="'Risk' is not used here"):
-        load_dataset(saved('text,label,Risk\na,x,"1,-2"\nb,y,\n'))
+    with pytest.warns(UserWarning, match="holds no payoffs"):
+        load_dataset(saved("text,label,Risk\na,x,high\nb,y,\n"))
+    assert str(load_dataset(saved('text,label,Risk\na,x,"1,-2"\nb,y,\n')).questions[0].risk) == "1,-2"
 
 
 def test_a_whole_number_is_one_label_however_it_is_written():

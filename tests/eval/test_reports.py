@@ -40,7 +40,7 @@ def test_where_most_rows_failed_there_is_no_verdict():
 def test_the_verdict_leads_with_what_is_settled():
     ours = [Result(row, "correct" if n % 2 else "refused") for n, row in enumerate(items(200))]
     said = verdict(score(ours, RISK), comparison([ours], [[replace(r, outcome="refused") for r in ours[:8]]], RISK), 0)
-    assert said.startswith("Settled: the program earns more than refusing everything. Of 200 questions")
+    assert said.startswith("Settled: the program earns more than refusing everything. Of 200 held-out")
     assert "Still open" in said and said.endswith("on the 8 questions where both ran.")
 
 

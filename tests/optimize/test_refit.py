@@ -49,19 +49,19 @@ def test_a_new_kind_of_ticket_is_seen_labelled_and_learnt():
     demur.load("compiled", embedder=words, log="log.jsonl").batch(week)
     assert demur.check("log.jsonl", "compiled")["status"] == "drift"
 
-    demur.label("log.jsonl", "compiled", 300)
+    demur.label("log.jsonl", "compiled", 400)
     sheet = pandas.read_csv("to_label.csv")
-    sheet["truth"] = sheet.question.map({row["text"]: row["label"] for row in week}).replace("fraud", "FRAUD")[:280]
+    sheet["truth"] = sheet.question.map({row["text"]: row["label"] for row in week}).replace("fraud", "FRAUD")[:380]
     sheet.to_csv("to_label.csv", index=False)
     report = demur.check("log.jsonl", "compiled", "to_label.csv")
-    assert report["promised"] and report["measured"]["labels"] == 280 and "garden tools" in str(report["notes"])
+    assert report["promised"] and report["measured"]["labels"] == 380 and "garden tools" in str(report["notes"])
 
     with pytest.warns(UserWarning, match="Left out the rows with no answer"):
         refit = demur.compile("to_label.csv", from_program="compiled", embedder=words, out="refitted")
     new, old = (refit.report["methods"][name]["S"] for name in ("compiled", "previous"))
     assert refit.report["new_labels"] == ["garden tools"] and new > old + 0.1
     assert (
-        "the old: +" in refit.report["notes"][0] and "112 rows that neither was fitted on" in refit.report["notes"][0]
+        "the old: +" in refit.report["notes"][0] and "152 rows that neither was fitted on" in refit.report["notes"][0]
     )
     program = demur.load("refitted", embedder=words, log="later.jsonl")
     assert program.batch([{"text": "item 7 about garden tools garden tools-1"}])[0].answer == "garden tools"

@@ -13,7 +13,7 @@ from demur.models.model import Model, ModelCard
 import modules
 from conftest import ROOT
 from endpoint import Endpoint
-from routing import words
+from routing import stored_words
 from scripted import Reply, item, scripted
 
 FIXTURES = ROOT / "tests/fixtures"
@@ -70,7 +70,7 @@ def observed(name):
             demur.load_policy(path).decide(confidence, id=n).action for confidence in (0.5, 0.7, 1) for n in range(8)
         ]
     lm = scripted(lambda call: OneLetter(" B") if "sheet" in name else Reply("ANSWER: fraud", 0.9))
-    program = demur.load(path, Model(lm, ModelCard(**json.loads(path.read_bytes())["model"])), embedder=words)
+    program = demur.load(path, Model(lm, ModelCard(**json.loads(path.read_bytes())["model"])), embedder=stored_words)
     asked = (
         [("Which is red?", ["Sky", "Blood", "Grass"])]
         if "sheet" in name

@@ -54,10 +54,10 @@ def triage():
 
 
 def test_team_and_priority_come_from_one_memory_and_one_embedding():
-    report = compiled(triaged(300), layout=BOTH, risk={"*": "1,-8", "priority": "1,-1"}).report
+    report = compiled(triaged(600), layout=BOTH, risk={"*": "1,-8", "priority": "1,-1"}).report
     scores = {name: field["methods"]["compiled"]["S"] for name, field in report["fields"].items()}
-    alone = compiled(triaged(300), layout=Layout(answer_column="label"), out="alone").report["methods"]["compiled"]
-    assert scores["priority"] > 0.95 and scores["label"] == pytest.approx(alone["S"], abs=0.12)
+    alone = compiled(triaged(600), layout=Layout(answer_column="label"), out="alone").report["methods"]["compiled"]
+    assert scores["priority"] > 0.95 and scores["label"] == pytest.approx(alone["S"], abs=0.06)
     assert report["calls"] == 0 and report["fields"]["label"]["labels"][0]["label"] == "billing"
     assert Path("compiled/program.json").read_text().count(triaged(1, 7)[0]["text"]) == 1
 

@@ -156,10 +156,10 @@ def test_no_choice_sees_the_test_rows_that_the_memory_learns(monkeypatch):
     seen, search, stack = [], learn.MixSearch, selection.Table.of_results
     monkeypatch.setattr(learn, "MixSearch", lambda data, *rest: seen.extend(data.ids) or search(data, *rest))
 
-    def watched(results, task):
+    def watched(results, *rest):
         if not seen[-1].startswith("calibrated"):  # later tables only describe the labels
             seen.extend([*(result.question.id for result in results[0]), "calibrated"])
-        return stack(results, task)
+        return stack(results, *rest)
 
     monkeypatch.setattr(selection.Table, "of_results", watched)
     program = compiled(tickets(200)).program

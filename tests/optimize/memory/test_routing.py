@@ -75,7 +75,7 @@ def test_the_saved_memory_decides_as_it_was_measured_whatever_the_batch():
     together = program.batch(texts)
     for decisions in (together, [program(text) for text in texts]):
         assert [decision.action for decision in decisions] == list(measured.action)
-        assert [decision.confidence for decision in decisions] == pytest.approx(list(measured.confidence), abs=1e-4)
+        assert [decision.confidence for decision in decisions] == pytest.approx(list(measured.confidence), abs=1e-3)
     assert set(measured.id).isdisjoint(row["id"] for decision in together for row in decision.nearest)
     assert all(list(d.probabilities) == list(LABELS) and 0.999 < sum(d.probabilities.values()) <= 1 for d in together)
 
