@@ -39,7 +39,7 @@ POLICIES = [
     ("gpt-4-turbo", "1,-4", 0.1),
     ("gpt-4-turbo", "1,-4", 0.05),
 ]
-MEMORIES = [(800, "1,-8"), (5000, "1,-8")]  # labelled rows, of which the compile tests on 40%
+MEMORIES = [(800, "1,-8"), (5000, "1,-8")]  # labelled rows, and the risk
 
 
 @dataclass

@@ -1,4 +1,4 @@
-"""demur's memory on real queues, beside the strongest simple rivals. docs/routing.md names the sources.
+"""demur's memory on real queues, beside the strongest simple rivals. docs/peers.md names the sources.
 
 Usage: queues.py FOLDER [QUEUE…], where FOLDER has issues, complaints and helpdesk, each with train.csv and test.csv.
 Each figure is the mean payoff on the test rows at 0,-10,-3, where people alone get −3.
