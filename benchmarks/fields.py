@@ -6,6 +6,7 @@ Usage: fields.py intents FOLDER | helpdesk FOLDER | products FILE | receipts FIL
 import json
 import re
 import sys
+import time
 from collections import Counter
 from functools import partial
 from pathlib import Path
@@ -27,7 +28,7 @@ from demur import Layout, Risk
 from demur.eval.reports.tables import gap, span
 from demur.eval.scoring.score import headline
 
-from harness import scratch, timed
+from harness import scratch
 
 QUEUE = {"risk": Risk(0, -10, -3), "memory_only": True}
 SAMPLES = ("gpt4_ensemble", "gpt4_small", "gpt35")
@@ -64,14 +65,17 @@ def intents(folder: Path) -> None:
 def helpdesk(folder: Path) -> None:
     outputs, reports = ["ticket_type", "category", "urgency"], {}
 
-    def run(*columns: str) -> None:
+    def run(*columns: str) -> float:
+        """In CPU seconds, which other work on the machine moves less."""
+        started = time.process_time()
         layout = Layout(question_column=["title", "body"], answer_column=columns)
         reports[columns] = demur.compile(
             folder / "train.csv", test_data=folder / "test.csv", layout=layout, **QUEUE
         ).report
 
-    alone = [timed(partial(run, name)) for name in outputs]
-    together = timed(partial(run, *outputs))
+        return time.process_time() - started
+
+    alone, together = [run(name) for name in outputs], run(*outputs)
     for name in outputs:
         scores = (report["methods"]["compiled"] for report in (reports[*outputs]["fields"][name], reports[name,]))
         print(f"| {name} | {' | '.join(map(shown, scores))} |")

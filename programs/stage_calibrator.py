@@ -5,6 +5,7 @@ bias among the options ─▶ signals combined ─▶ terms for the guessed labe
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -36,7 +37,11 @@ class Weight:
     def standing(self, reading: Any) -> Any:
         if not self.readings:
             return np.clip(logit(reading), self.low, self.high)
-        return np.interp(reading, self.readings, self.standings, self.low, self.high)
+        return np.interp(reading, *self._points, self.low, self.high)
+
+    @cached_property
+    def _points(self) -> tuple[np.ndarray, np.ndarray]:
+        return np.array(self.readings), np.array(self.standings)
 
 
 @dataclass(frozen=True)
