@@ -26,6 +26,9 @@ Written = tuple[int, np.ndarray | None]  # a token and every token's log-probabi
 
 
 class OnnxEngine:
+    # So that DSPy's JSON adapter hands over its schema. A small model then keeps to it, and writes only the values.
+    supported_params, supports_response_schema = frozenset({"response_format"}), True
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self._loading = threading.Lock()

@@ -44,7 +44,7 @@ class Fill(OwnModule):
 
 def _field(task: Task) -> tuple[Any, Any]:
     if not task.vocabulary:
-        return str | None, dspy.OutputField(desc="as the text writes it; null if the text has none")
+        return str, dspy.OutputField(desc="copied from the text, or n/a")
     labels: Any = Literal[tuple(name for name in task.vocabulary if name != NOT_PRESENT)]
     meanings = "; ".join(f"{name}: {meaning}" for name, meaning in task.vocabulary.items() if meaning)
     if task.tags:

@@ -210,3 +210,10 @@ def test_a_reply_is_held_to_the_schema_that_was_asked_for(local):
     }
     [reply] = connect(local, max_tokens=40)("Say hello.", response_format=wanted)
     assert json.loads(reply) == {"hue": "teal"}
+
+
+@pytest.mark.slow
+def test_dspys_json_adapter_holds_the_embedded_model_to_its_schema():
+    paint = dspy.Predict("thing -> hue: Literal['teal', 'mauve'], coats: int")
+    with dspy.context(lm=connect(SMALL, engine="onnx", max_tokens=40), adapter=dspy.JSONAdapter()):
+        assert paint(thing="Write a poem.").hue in ("teal", "mauve")
