@@ -20,7 +20,7 @@ class Preset:
     later_sets: int = 2  # of demonstrations, for each skill after the answer
 
 
-# The embedded model takes up to a second a call: these last about ten minutes, an hour and several hours on two cores.
+# These last about ten minutes, an hour and several hours, on two cores that have VNNI.
 EMBEDDED = {
     "light": Preset(Sizes(32, 100, 150), trials=13, demo_sets=8, methods=("stepwise", "chain")),
     "medium": Preset(Sizes(60, 200, 400), trials=26, demo_sets=12, later_sets=4),
