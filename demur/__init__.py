@@ -15,8 +15,8 @@ if TYPE_CHECKING:
     from demur.eval.experiments.gamble import gamble
     from demur.eval.experiments.proofs import run_proofs
     from demur.eval.scoring.metric import metric
+    from demur.labelling.label import label
     from demur.monitoring.check import check
-    from demur.monitoring.label import label
     from demur.optimize.calibrate import calibrate
     from demur.optimize.compile import compile
     from demur.optimize.risk_optimizer import RiskOptimizer
@@ -64,7 +64,7 @@ _HOMES = {
     "export": "serving.export",
     "gamble": "eval.experiments.gamble",
     "gate": "programs.gate",
-    "label": "monitoring.label",
+    "label": "labelling.label",
     "load": "programs.program",
     "load_policy": "programs.policy",
     "metric": "eval.scoring.metric",

@@ -20,3 +20,9 @@ def as_text(cell: object) -> str:
 def simplified(name: str) -> str:
     """A column's name without case, spaces or punctuation."""
     return re.sub(r"[\W_]", "", name).casefold() or name
+
+
+def id_key(name: str) -> str:
+    """An id, less what a spreadsheet may do to it: another case, a guarding apostrophe, or no leading zeros."""
+    plain = name.casefold().lstrip("'")
+    return plain.lstrip("0") or "0" if plain.isdigit() else plain

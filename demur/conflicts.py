@@ -54,6 +54,9 @@ IN_COMPILE: dict[str, Callable[["CompileOptions"], object]] = {
     "Several outputs, or several labels to a row, take one --model, and no --optimizer, --model-cost or parts.": (
         lambda o: (o.outputs or o.label_separator) and _needs_one_answer(o)
     ),
+    "--labelled and --rename are for a file with one output, and no --module.": lambda o: (
+        (o.labelled or o.rename) and (o.module is not None or o.outputs)
+    ),
     NO_REFIT: lambda o: o.from_program and (o.outputs or o.label_separator),
     "--label-separator is for a file's labels, so it does not go with --module or --free-text.": lambda o: (
         o.label_separator and (o.module is not None or o.free_text or o.match)

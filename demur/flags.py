@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields, is_dataclass
 from functools import wraps
 from typing import Any, ParamSpec, TypeVar
 
@@ -39,3 +39,18 @@ def takes(
         return call
 
     return spread
+
+
+def as_flags(**options: Any) -> list[str]:
+    """These arguments as they are typed. A dataclass, such as a layout, gives those of its fields that are set."""
+    words: list[str] = []
+    for name, value in options.items():
+        if is_dataclass(value):
+            words += as_flags(
+                **{one.name: its for one in fields(value) if (its := getattr(value, one.name)) != one.default}
+            )
+            continue
+        option, values = f"--{name.replace('_', '-')}", value if isinstance(value, list | tuple) else [value]
+        for text in (str(one) for one in values if one is not None):
+            words += [f"{option}={text}"] if text.startswith("-") or name == "risk" else [option, text]
+    return words

@@ -174,6 +174,7 @@ class Routing:
     embedder: EmbedderLike = flag(
         None, str, "The memory's embedder: a folder, a hub id, a DSPy name, or none. Default: a small local one."
     )
+    rename: Mapping[str, str] | Sequence[str] = flag((), list[str], "Rename or merge a label, as OLD=NEW. Repeats.")
     label_separator: str = flag("", str, "A cell holds several labels, with this between them, such as |.")
     payoffs: Any = flag(None, Path, PAYOFFS_HELP)
     refuse_labels: Sequence[str] = flag((), list[str], REFUSE_LABEL_HELP, "--refuse-label")
@@ -184,6 +185,7 @@ class CompileOptions(Judging, OwnCode, Spending, Search, Capping, Routing, Readi
     data: Any = flag(None, str, "A file, folder, dataset name or hub id. Default: the starter set.")
     _: KW_ONLY
     risk: AnyRisk | None = flag(None, list[str], f"{RISK_HELP} {OWN_RISK_HELP}")
+    labelled: File | Sequence[File] = flag((), list[Path], "A file of labels for the rows of --data, by id. Repeats.")
     test_data: Any = flag(None, str, "The test split, in place of a share of --data.")
     group_column: str | None = flag(None, str, "Rows that share its value, such as a thread, stay on one side.")
     time_column: str | None = flag(None, str, "Test on the newest rows by this column, and learn from those before.")

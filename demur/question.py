@@ -48,6 +48,7 @@ class Question:
     time: float | None = field(default=None, compare=False, repr=False, kw_only=True)  # orders the rows
     risk: Risk | None = field(default=None, compare=False, repr=False, kw_only=True)  # its own payoffs
     is_exact: bool = field(default=False, compare=False, repr=False, kw_only=True)  # no other spelling is right
+    age: int = field(default=0, compare=False, repr=False, kw_only=True)  # how many refits ago it was labelled
     output: str = field(default="", repr=False, kw_only=True)  # its name, if it is one field of a record
     # Of a record with several outputs: a row for each field that is labelled.
     fields: Mapping[str, "Question"] | None = field(default=None, compare=False, repr=False, kw_only=True)
@@ -88,6 +89,9 @@ class Task:
     free_text: bool = False
     # Where the compiled data held its questions. That makes no other task, and no other name for a study.
     question_columns: tuple[str, ...] = field(default=(), compare=False, repr=False)
+    answer_column: str = field(default="", compare=False, repr=False)
+    id_column: str = field(default="", compare=False, repr=False)
+    renamed: Mapping[str, str] = field(default_factory=dict, compare=False, repr=False)  # former labels, to today's
     # A program of format 1 or 2 was calibrated on prompts that give every label a key, so it keeps them.
     first_naming: bool = field(default=False, compare=False, repr=False)
     # Labels of which a row may have several. Its answer is then free text, as `as_set` writes it.
@@ -139,6 +143,11 @@ class Task:
             columns = " and ".join(map(repr, self.question_columns))
             raise InputError(f"The question is missing: give it as 'question', or as {columns}.")
         return question
+
+    def id_in(self, request: Any) -> str | None:
+        """The user's own id for a request, under `id` or the column that was compiled from."""
+        cells = (request.get(name) for name in ("id", self.id_column) if name and hasattr(request, "get"))
+        return next(filter(None, map(as_text, cells)), None)
 
     @property
     def unlisted(self) -> tuple[str, ...]:

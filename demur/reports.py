@@ -226,6 +226,7 @@ class MemoryReport(TypedDict):
     learning_curve: list[CurvePoint]
     last_doubling: Difference | None
     reads: NotRequired[list[MixPart]]
+    decay: NotRequired[float]  # of an older row's weight, with each refit
     unread: NotRequired[Unread]
     useful_columns: NotRequired[list[UsefulColumn]]  # that it was not told to read
 
@@ -321,6 +322,8 @@ class FieldReport(Verdict, total=False):
 class CompileReport(RunFields, Verdict):
     format: int
     program_checksum: NotRequired[str]
+    promise: NotRequired[dict[str, float | None]]  # that `check` holds a refit to, where its own test promises less
+    kept_previous: NotRequired[bool]  # whether a refit did worse, and so did not take the old program's place
     calls: int
     usage: Usage
     methods: dict[str, Score]

@@ -5,13 +5,16 @@ import io
 import math
 import re
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
+from itertools import zip_longest
 from pathlib import Path
+from typing import Any, NamedTuple
 from zipfile import ZIP_DEFLATED, ZipFile
 
 EXCEL_ROWS = 1_048_576
 EXCEL_CHARACTERS = 32_767  # in a cell
+CHOICES = "demur_labels"  # the hidden sheet that a drop-down reads
 
 _FORMULA = re.compile(r"\s*[=+\-@\uff1d\uff0b\uff0d\uff20]|[\t\r]")
 _SIGNED_NUMBER = re.compile(r"[+-]\d+(?:\.\d+)?")
@@ -36,7 +39,15 @@ def as_csv(rows: Iterable[Sequence[object]]) -> str:
     return text.getvalue()
 
 
-def write_workbook(path: Path, rows: Iterable[Sequence[object]]) -> None:
+class Form(NamedTuple):
+    """A sheet that a person fills in."""
+
+    widths: Mapping[str, int]  # of the columns that show
+    choices: Mapping[str, Sequence[str]]  # for a drop-down, by column
+    rows: int
+
+
+def write_workbook(path: Path, rows: Iterable[Sequence[object]], form: Form | None = None) -> None:
     """The first row is the header. Rows that one sheet has no room for go on under it in another."""
     import openpyxl
     from openpyxl.writer.excel import ExcelWriter
@@ -51,21 +62,46 @@ def write_workbook(path: Path, rows: Iterable[Sequence[object]]) -> None:
             warnings.warn(f"Excel cuts a cell at {EXCEL_CHARACTERS:,} characters. A .csv file keeps all.", stacklevel=1)
         written = openpyxl.cell.WriteOnlyCell(sheet, text)
         written.data_type = "s"  # and so never a formula
+        if form:
+            written.alignment = openpyxl.styles.Alignment(wrap_text=True, vertical="top")
         return written
 
     book, body = openpyxl.Workbook(write_only=True), iter(rows)
     sheet, header = book.create_sheet(), next(body)
     # What a full disk leaves open would fail again when it is collected, and print a traceback.
     try:
+        if form:
+            _lay_out(sheet, header, form)
         sheet.append(list(map(cell, header)))
         for number, row in enumerate(body):
             if number and number % (EXCEL_ROWS - 1) == 0:
                 sheet = book.create_sheet()
                 sheet.append(list(map(cell, header)))
             sheet.append(list(map(cell, row)))
+        if form and any(form.choices.values()):
+            sheet = book.create_sheet(CHOICES)
+            sheet.sheet_state = "hidden"
+            for row in zip_longest(*form.choices.values()):
+                sheet.append(list(map(cell, row)))
         with ZipFile(path, "w", ZIP_DEFLATED) as archive:
             ExcelWriter(book, archive).write_data()
     finally:
         for unfinished in (one for one in book if not one.closed):
             with suppress(Exception):
                 unfinished.close()
+
+
+def _lay_out(sheet: Any, header: Sequence[Any], form: Form) -> None:
+    from openpyxl.utils import get_column_letter
+    from openpyxl.worksheet.datavalidation import DataValidation
+
+    letters = {name: get_column_letter(number) for number, name in enumerate(header, 1)}
+    sheet.freeze_panes = "A2"
+    for name, letter in letters.items():
+        sheet.column_dimensions[letter].width = form.widths.get(name, 12)
+        sheet.column_dimensions[letter].hidden = name not in form.widths
+    for number, (name, choices) in enumerate(form.choices.items(), 1):
+        if choices:  # with no error message, so that a new label can still be typed
+            source = f"{CHOICES}!${get_column_letter(number)}$1:${get_column_letter(number)}${len(choices)}"
+            cells = f"{letters[name]}2:{letters[name]}{form.rows + 1}"
+            sheet.data_validations.append(DataValidation("list", source, allow_blank=True, sqref=cells))

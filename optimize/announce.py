@@ -20,6 +20,11 @@ def announce(job: Plan, max_calls: int | None) -> PlanReport:
     kind = f", {len(dataset.task.vocabulary)} labels" if dataset.task.vocabulary else ""
     kind += ", several to a row" * bool(dataset.task.tags)
     say(f"Data: {dataset.name}, {total:,} rows{kind} ({dataset.read_from}).")
+    if dataset.unlabelled:
+        picked = f" Of those that have, {len(dataset.picked):,} were picked, and are in no figure." * bool(
+            dataset.picked
+        )
+        say(f"{len(dataset.unlabelled):,} further rows have no label.{picked}")
     if job.new_labels:
         say(f"New labels: {', '.join(job.new_labels)}.")
     if rows.known:
@@ -32,7 +37,7 @@ def announce(job: Plan, max_calls: int | None) -> PlanReport:
     if rows.certify and options.max_error is None:
         say(f"A further {len(rows.certify)} rows help to set the cap on refusals.")
     if options.max_error is not None:
-        say(f"A further {len(rows.certify)} rows, which the search never sees, test the error cap.")
+        say(f"A further {len(rows.certify)} rows, which no choice sees, test the error cap.")
         if len(rows.certify) < (fewest := fewest_answers(options.max_error)):
             say(f"That cap needs at least {fewest:,} of them, so the program will refuse everything.")
     if rows.overlap:
@@ -62,7 +67,7 @@ def announce(job: Plan, max_calls: int | None) -> PlanReport:
     }
     if dataset.held_out is not None or options.time_column:
         report["tested_on"] = "newest" if dataset.held_out is None else "given"
-    if dataset.weights:
+    if len(set(dataset.weights.values()) - {0}) > 1:
         report["weighted"] = True
     if dataset.unfair:
         report["unfair"] = dataset.unfair

@@ -20,8 +20,17 @@ from demur.models.estimate import describe
 from demur.optimize.announce import announce
 from demur.optimize.fields.job import several_outputs
 from demur.optimize.plan import Plan
-from demur.optimize.planning import make_plan
-from demur.optimize.publish import Finished, as_shipped, log_trial, program_of, publish, run_fields, with_every_model
+from demur.optimize.planning import TooFewLabels, make_plan
+from demur.optimize.publish import (
+    Finished,
+    as_shipped,
+    is_recalibrated,
+    log_trial,
+    program_of,
+    publish,
+    run_fields,
+    with_every_model,
+)
 from demur.optimize.selection import find_program
 from demur.optimize.stakes import tried
 from demur.optimize.steps import (
@@ -33,6 +42,8 @@ from demur.optimize.steps import (
     score_on_test,
     score_rivals,
 )
+from demur.optimize.succession import succeed
+from demur.optimize.unmeasured import unmeasured
 from demur.options import CompileOptions
 from demur.programs.program import Program
 from demur.reports import CompileReport, PlanReport
@@ -48,11 +59,11 @@ class Compiled:
     report: CompileReport
 
     def __repr__(self) -> str:
-        return f"Compiled({self.report['verdict'] if self.program else describe(self.report['estimate'])})"
+        return f"Compiled({self.report.get('verdict') or describe(self.report['estimate'])})"
 
     def _repr_html_(self) -> str | None:
         """For notebooks."""
-        return summary_html(self.report) if self.program else None
+        return summary_html(self.report) if "methods" in self.report else None
 
 
 @takes(CompileOptions)
@@ -68,7 +79,11 @@ def compile(options: CompileOptions) -> Compiled:
         >>> result.program("I was charged twice.").action
         'answer'
     """
-    plan = make_plan(options)
+    try:
+        plan = make_plan(options)
+    except TooFewLabels as error:
+        program, report = unmeasured(error.options, error.dataset)
+        return Compiled(program, cast(CompileReport, report))
     announced = announce(plan, options.max_calls)
     if options.dry_run:
         return Compiled(None, cast(CompileReport, announced))
@@ -85,7 +100,7 @@ def compile(options: CompileOptions) -> Compiled:
         with plan.runner.ticker:
             finished = (several_outputs if options.outputs else one_output)(plan, announced, tracker)
         finished.program.report = finished.report
-        publish(finished, tracker)
+        publish(finished, succeed(finished), tracker)
     return Compiled(finished.program, finished.report)
 
 
@@ -100,6 +115,8 @@ def one_output(plan: Plan, announced: PlanReport, tracker: Tracker) -> Finished:
     program = program_of(plan, found, as_shipped(plan, found))
     program.reference = reference_of(plan, found)
     fields = run_fields(announced, found, caps)
+    if is_recalibrated(plan, found):
+        fields["hints"] = [*fields["hints"], "The calibrator has since learnt from the test rows too."]
     if if_recurring:
         fields["if_copies_recur"] = routing_report(if_recurring, plan.risk)
     report = held_out_report(fields, results, program.chain, plan.risk, found.runner.model)

@@ -9,6 +9,7 @@ from demur.data.near_copies import recurs_from
 from demur.data.repeats import copies
 from demur.optimize.calibration.novelty import fit_copies
 from demur.optimize.calibration.orders import Offer
+from demur.optimize.memory.examples import FEWEST_IN_POOL, MOST_IN_POOL, pool_of, remembering
 from demur.optimize.memory.learn import Learnt, learn
 from demur.optimize.plan import Plan
 from demur.optimize.stages import Learning, Stage
@@ -30,12 +31,17 @@ def learn_memory(plan: Plan) -> dict[str, Learnt]:
     if not plan.embedder:
         return {}
 
+    total = len(rows.known) + min(len(dataset.unlabelled), MOST_IN_POOL)
+
     def progress(done: int) -> None:
-        runner.ticker.stage(f"Reading the labelled rows ({min(done, len(rows.known)):,} of {len(rows.known):,})")
+        runner.ticker.stage(f"Reading the rows ({min(done, total):,} of {total:,})")
         runner.tick()
 
     has_near_copies = dataset.near_copies >= MANY_NEAR_COPIES * len(dataset.questions)
-    return learn(rows, dataset.task, plan.embedder, dataset.unused, progress, has_near_copies=has_near_copies)
+    embed, pool = remembering(plan.embedder, progress), plan.pool
+    if len(dataset.unlabelled) >= max(FEWEST_IN_POOL, len(rows.known) / 2) and not pool:
+        pool = pool_of([*dataset.unlabelled, *(row.question for row in rows.known)], embed)
+    return learn(rows, dataset.task, plan.embedder, dataset.unused, embed, pool=pool, has_near_copies=has_near_copies)
 
 
 def memory_stage(plan: Plan, learnt: Learnt) -> Stage:
@@ -53,15 +59,17 @@ def memory_stage(plan: Plan, learnt: Learnt) -> Stage:
     made |= chain.read_ahead(row.question for row in rows.validation if row.question.strip() not in made)
     taken, is_tested = {*shares, *map(task.digest, rows.validation)}, rows.tested(task)
     further = [row for row in (*learnt.rows, *learnt.disputed) if not (task.digest(row) in taken or is_tested(row))]
-    weights = [plan.dataset.weights.get(row, 1) for row in further]
+    decay = learnt.memory.index.mix.decay
+    weights = [(row in dataset.picked or dataset.weights.get(row, 1)) * decay**row.age for row in further]
     counts = copies(weights) if any(weights) else np.zeros(len(further), int)
     further = [row for row, count in zip(further, counts, strict=True) for _ in range(count)]
-    tested = _by_text(held_out, rows.test * rows.learns_test, task)
+    tested = _by_text(held_out, rows.judging, task)
     if_recurring = _by_text(learnt.if_recurring, rows.test, task)
     copies_known = _copies(learnt, [row for row in learnt.rows if not is_tested(row)])
-    learning = Learning(learnt.memory, learnt.shipped, tested, if_recurring, copies_known)
+    calibrating = [*rows.validation, *further]
+    learning = Learning(learnt.memory, learnt.shipped, tested, if_recurring, copies_known, calibrating)
     offer = Offer(MEMORY, makes_calls=False)
-    return Stage(offer, chain, runner, [*rows.validation, *further], made, learning=learning)
+    return Stage(offer, chain, runner, calibrating, made, learning=learning)
 
 
 def _copies(learnt: Learnt, rows: Sequence[Question]) -> Copies | None:

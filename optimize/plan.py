@@ -46,6 +46,7 @@ class Plan:
     runners: Sequence[Runner] = ()  # one for each model, where they are to be weighed against their costs
     before: AsBefore | None = None  # the program that is being refitted, to score beside the new one
     new_labels: Sequence[str] = ()  # that it did not have
+    pool: str = ""  # of the old memory
     caps_by_field: Mapping[str, Mapping[str, float | None]] = field(default_factory=dict)  # `options` has the strictest
 
     def on(self, runner: Runner) -> "Plan":

@@ -11,11 +11,14 @@ from demur import conflicts
 from demur.console import say
 from demur.data.columns import InformedLayout, Layout
 from demur.data.dataset import Dataset, load_dataset, read_labels
+from demur.data.drawn import only_drawn
 from demur.data.fairness import ONLY_MISTAKES
+from demur.data.labels import with_new_names
 from demur.data.module_rows import module_data
 from demur.data.near_copies import with_near_copies
 from demur.data.payoffs import by_label
 from demur.data.records import file_records, with_placed_fields
+from demur.data.split import FEWEST_QUESTIONS
 from demur.errors import InputError, SetupError
 from demur.eval.scoring.runner import Runner
 from demur.eval.traces import Tracer
@@ -26,7 +29,7 @@ from demur.models.foreign import ForeignCalls
 from demur.models.meter import Purse
 from demur.optimize.calibration.caps import checked_caps
 from demur.optimize.plan import Plan
-from demur.optimize.previous import as_before, carried_on, following, reopened, to_refit
+from demur.optimize.previous import all_renames, as_before, as_renames, carried_on, following, reopened, to_refit
 from demur.optimize.reach import reach_models, without_repeats
 from demur.optimize.search.candidates import sort_signals
 from demur.optimize.search.dspy_optimizers import OPTIMIZERS
@@ -46,6 +49,12 @@ from demur.risk import Risk
 from demur.stakes import for_each, parse_risk
 
 
+class TooFewLabels(InputError):
+    def __init__(self, options: CompileOptions, dataset: Dataset) -> None:
+        super().__init__(f"{dataset.name} has too few labelled rows to test on.")
+        self.options, self.dataset = options, dataset
+
+
 def make_plan(options: CompileOptions) -> Plan:
     own, _ = sort_signals(options.signals)
     options = without_repeats(options)
@@ -55,10 +64,13 @@ def make_plan(options: CompileOptions) -> Plan:
         previous = reopened(options, module, own.values())
     if options.risk is not None or not (previous or options.data is not None):  # else the rows may bring theirs
         options = replace(options, risk=parse_risk(options.risk))
+    options = replace(options, rename=as_renames(options.rename))
     options = following(previous, options) if previous else options
     options, caps_by_field = _with_checked_caps(options)
     conflicts.check_together(options)  # with any cap that the old program brings
     options, dataset, validation = _read(options, module, previous)
+    if dataset.unlabelled and not previous and len(set(only_drawn(dataset).questions)) < FEWEST_QUESTIONS:
+        raise TooFewLabels(replace(options, risk=parse_risk(options.risk)), dataset)
     dataset, risk = carried_on(previous, dataset, options) if previous else (dataset, cast(Risk | None, options.risk))
     has_table = options.payoffs is not None or bool(options.refuse_labels or (risk and risk.is_by_label))
     if dataset.task.fields:
@@ -100,9 +112,15 @@ def make_plan(options: CompileOptions) -> Plan:
     if not previous:
         return replace(plan, caps_by_field=caps_by_field)
     is_new = previous.fitted_on.isdisjoint(map(dataset.task.digest, rows.test))
-    chain, before = to_refit(previous, dataset.task, risk), as_before(previous, runners, embedder) if is_new else None
-    new_labels = list(dataset.task.labels)[len(previous.chain.task.labels) :]
-    return replace(plan, previous=chain, fitted_before=previous.fitted_on, before=before, new_labels=new_labels)
+    chain, before = (
+        to_refit(previous, dataset.task, risk),
+        as_before(previous, runners, embedder, dataset.task.renamed) if is_new else None,
+    )
+    known = with_new_names(previous.chain.task.labels, dataset.task.renamed)
+    plan = replace(plan, previous=chain, fitted_before=previous.fitted_on, before=before)
+    memory = memory_of(previous)
+    pool = memory.index.mix.pool if memory and embedder and embedder.name == memory.embedder_name else ""
+    return replace(plan, new_labels=list(dataset.task.labels)[len(known) :], pool=pool)
 
 
 def _read(
@@ -115,8 +133,8 @@ def _read(
         sizes = {"validation_rows": validation, "test_rows": dataset.held_out}  # what was set aside is used whole
         given: dict[str, Any] = {name: getattr(options, name) or (rows and len(rows)) for name, rows in sizes.items()}
         return replace(options, parts={**(options.parts or {}), "answer": skill}, **given), dataset, validation
-    remembered = previous.chain.task.question_columns if previous else ()
-    layout = InformedLayout.of(options.layout or Layout(), remembered=remembered)
+    layout = InformedLayout.for_task(options.layout, previous.chain.task if previous else None)
+    renamed = all_renames(previous.chain.task if previous else None, options)
     layout = replace(layout, group_column=options.group_column, time_column=options.time_column)
     sources = [list(rows) if isinstance(rows, Iterator) else rows for rows in (options.data, options.test_data)]
 
@@ -131,12 +149,16 @@ def _read(
             more_labels=bool(previous),
             separator=options.label_separator,
             output=output,
+            labelled=options.labelled,
+            renamed=renamed,
+            learns_unlabelled=not previous,
         )
 
     if options.outputs:
         dataset = file_records(read, options.outputs, read_labels(options.labels, layout))
         return options, with_placed_fields(with_near_copies(dataset)), None
-    dataset = with_near_copies(read())
+    dataset = read()
+    dataset = with_near_copies(dataset) if dataset.questions else dataset
     if dataset.task.tags:  # lists need no separator, and rule out the same settings
         conflicts.check_together(replace(options, label_separator="|"))
     return options, dataset, None

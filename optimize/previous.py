@@ -1,7 +1,7 @@
 """The program that `--from` names: what a refit keeps of it, and how it is run beside the new one."""
 
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import replace
 from difflib import get_close_matches
@@ -12,12 +12,14 @@ import dspy
 from demur import conflicts
 from demur.data.columns import Layout
 from demur.data.dataset import Dataset, load_dataset, read_labels
+from demur.data.labels import with_new_names
 from demur.errors import InputError
 from demur.eval.scoring.runner import Runner
 from demur.models.connect import same_model
 from demur.models.embedder import Embedder
 from demur.models.model import Model
 from demur.options import CompileOptions
+from demur.payoffs import LabelRisk
 from demur.programs.caps import Caps
 from demur.programs.chain import Chain
 from demur.programs.decision import Decision, Guess
@@ -27,7 +29,7 @@ from demur.programs.skills.recall import memory_of
 from demur.programs.storage import program_file
 from demur.question import Task
 from demur.risk import Risk
-from demur.stakes import parse_risk
+from demur.stakes import EVERY, by_name, parse_risk
 
 
 def reopened(options: CompileOptions, module: dspy.Module | None, signals: Iterable[dspy.Module]) -> Program:
@@ -49,10 +51,12 @@ def following(previous: Program, options: CompileOptions) -> CompileOptions:
     described = read_labels(options.labels, options.layout or Layout())
     if described and not task.labels:
         raise InputError("--from keeps the program's task, and this one has no fixed labels. Leave out --labels.")
+    if unknown := set(options.rename) - set(task.labels):
+        raise InputError(f"--rename: The program has no label {min(unknown)!r}. It has {', '.join(task.labels)}.")
     return replace(
         options,
         risk=chain.stakes(options.risk),
-        labels={**task.labels, **{name: text for name, text in described.items() if name not in task.labels}},
+        labels={**task.labels, **{name: text or task.labels.get(name, "") for name, text in described.items()}},
         free_text=task.free_text,
         instructions=task.instructions,
         max_error=caps.max_error if options.max_error is None else options.max_error,
@@ -62,15 +66,48 @@ def following(previous: Program, options: CompileOptions) -> CompileOptions:
 
 def carried_on(previous: Program, dataset: Dataset, options: CompileOptions) -> tuple[Dataset, Risk]:
     """The program's own task and payoffs, with any labels that are new."""
-    task, known = dataset.task, list(previous.chain.task.labels)
-    if replace(task, labels=dict(list(task.labels.items())[: len(known)])) != previous.chain.task:
+    task, old = dataset.task, previous.chain.task
+    known = list(with_new_names(old.labels, task.renamed))
+    if (
+        list(task.labels)[: len(known)] != known
+        or replace(task, labels=old.labels) != old
+        or bool(task.labels) != bool(known)
+    ):
         raise InputError("--from needs data of the program's own kind: options, fixed labels or free text.")
     for new in list(task.labels)[len(known) :]:
         for near in get_close_matches(new, known, 1, 0.85):
             warnings.warn(f"If {new!r} is a slip for {near!r}, correct it: it is learnt as a new label.", stacklevel=2)
     if not (options.layout and options.layout.question_column):  # a log calls every question `question`
         task = replace(task, question_columns=previous.chain.task.question_columns or task.question_columns)
-    return replace(dataset, task=task), parse_risk(options.risk).under(list(task.labels))
+    return replace(dataset, task=task), _renamed(parse_risk(options.risk), task.renamed).under(list(task.labels))
+
+
+def as_renames(given: Mapping[str, str] | Sequence[str]) -> dict[str, str]:
+    flags = [given] if isinstance(given, str) else given
+    renames = dict(flags) if isinstance(flags, Mapping) else by_name(list(flags))
+    if EVERY in renames or not all(renames.values()):
+        raise InputError("--rename is OLD=NEW, such as refunds=billing.")
+    return renames
+
+
+def all_renames(task: Task | None, options: CompileOptions) -> dict[str, str]:
+    """This compile's, and those of the programs before it, unless --labels brings such a name back."""
+    new = as_renames(options.rename)
+    listed = read_labels(options.labels, options.layout or Layout())
+    earlier = {old: new.get(name, name) for old, name in (task.renamed if task else {}).items() if old not in listed}
+    return {old: name for old, name in (earlier | new).items() if old != name}
+
+
+def _renamed(risk: Risk, renamed: Mapping[str, str]) -> Risk:
+    """Where two labels are merged, the worse of their payoffs holds."""
+    if not isinstance(risk, LabelRisk):
+        return risk
+    cells = (
+        (renamed.get(label, label), action and renamed.get(action, action), payoff)
+        for label, action, payoff in risk.table
+    )
+    table = tuple(new for old, new in zip(risk.table, cells, strict=True) if new[0] != new[1] or old[0] == old[1])
+    return replace(risk, table=table, refuse_labels=tuple({renamed.get(one, one): None for one in risk.refuse_labels}))
 
 
 def to_refit(previous: Program, task: Task, risk: Risk) -> Chain:
@@ -81,6 +118,9 @@ def to_refit(previous: Program, task: Task, risk: Risk) -> Chain:
     record = record if memory_of(old) else record.model_copy(update={"task": task})
     chain = program_file.to_chain(record, parts, program_file.own_signals(old))
     chain.risk, chain.task = risk, task
+    for demo in (demo for step in chain.predictors() for demo in step.demos) if task.renamed else ():
+        for name in {"answer", "guess"} & set(demo.keys()):
+            demo[name] = task.renamed.get(demo[name], demo[name])
     if risk.is_by_label and "expected_value" not in parts:
         chain.expected_value = ExactExpectedValue()
     return chain
@@ -103,14 +143,16 @@ def prompts_for(chain: Chain, model: str) -> Chain | None:
 class AsBefore(dspy.Module):
     """It decides by its own labels and table, whatever the new program has learnt."""
 
-    def __init__(self, chain: Chain, model: Model | None = None) -> None:
+    def __init__(self, chain: Chain, model: Model | None, renamed: Mapping[str, str]) -> None:
         super().__init__()
-        self.chain, self.model = chain, model
+        self.chain, self.model, self.renamed = chain, model, renamed
 
     def forward(self, question: str, choices: list[str], risk: Risk, guess: Guess | None = None) -> Decision:
         risk = risk.plain if risk.is_by_label else risk
         with self.model.in_use() if self.model else nullcontext():
             decision: Decision = self.chain(question, None if self.chain.task.labels else choices, risk, guess)
+        for name in ("answer", "best_guess"):
+            decision[name] = self.renamed.get(decision[name], decision[name])
         return decision
 
     def read_ahead(self, questions: Iterable[object]) -> dict[str, Guess]:
@@ -119,7 +161,9 @@ class AsBefore(dspy.Module):
     given = Chain.given
 
 
-def as_before(previous: Program, runners: Sequence[Runner], embedder: Embedder | None) -> AsBefore | None:
+def as_before(
+    previous: Program, runners: Sequence[Runner], embedder: Embedder | None, renamed: Mapping[str, str]
+) -> AsBefore | None:
     """None where the old program's model or embedder is not at hand."""
     chain, cards = previous.chain, previous.cards if previous.calls_a_model else []
     models = {card.name: one.model for card in cards for one in runners if same_model(card, one.model.card)}
@@ -133,4 +177,4 @@ def as_before(previous: Program, runners: Sequence[Runner], embedder: Embedder |
                 break
         else:
             return None
-    return AsBefore(chain, next(iter(models.values()), None))
+    return AsBefore(chain, next(iter(models.values()), None), renamed)

@@ -1,8 +1,9 @@
 """Write up a finished compile: its report, its files, and its MLflow runs."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
 import dspy
 
@@ -17,7 +18,7 @@ from demur.models.embedder import OWN
 from demur.models.estimate import spending
 from demur.models.model import NO_MODEL
 from demur.models.prices import price_of
-from demur.optimize.calibration.chain import variant
+from demur.optimize.calibration.chain import fitted, raw_results, variant
 from demur.optimize.plan import Plan
 from demur.optimize.search.optimizer import Trial
 from demur.optimize.selection import Selection
@@ -49,9 +50,18 @@ class Finished(NamedTuple):
     results: Results
 
 
+def is_recalibrated(plan: Plan, found: Selection) -> bool:
+    """Where few rows were drawn at random, a memory's calibrator cannot do without those that tested it."""
+    return bool(plan.dataset.picked and plan.split.learns_test and not (found.calls_a_model or found.winner.caps))
+
+
 def as_shipped(plan: Plan, found: Selection) -> Chain:
     chain = found.winner
     if found.learning and chain.answer is found.learning.skill:
+        if is_recalibrated(plan, found):
+            rows, made = [*found.learning.calibrated_on, *plan.split.test], {**found.made, **found.learning.tested}
+            calibrator: Any = fitted(chain, raw_results(chain, rows, found.runner, made)).calibrator
+            chain = variant(chain, calibrator=replace(calibrator, copies=found.learning.copies))
         chain = variant(chain, answer=found.learning.shipped)
     if chain.handover:  # a card shows any setting that its server turned out to reject
         cards = {runner.model.card.name: runner.model.card for runner in plan.runners or [plan.runner]}
@@ -61,14 +71,14 @@ def as_shipped(plan: Plan, found: Selection) -> Chain:
 
 def program_of(plan: Plan, found: Selection, chain: Chain) -> Program:
     rows, offered = plan.split, plan.runners
-    fitted = [*rows.train, *rows.validation, *rows.certify]
+    seen = [*rows.train, *rows.validation, *rows.certify]
     if memory_of(chain):
-        fitted += [*rows.known, *rows.disputed, *rows.later]
+        seen += [*rows.known, *rows.disputed, *rows.later]
     models = {runner.model.card.name: runner.model.without_run() for runner in offered or [plan.runner]}
     card = found.runner.model.card if found.calls_a_model else NO_MODEL
     if chain.handover:
         card = chain.cards.get(found.names[0], NO_MODEL)
-    digests = set(map(plan.dataset.task.digest, fitted)) | plan.fitted_before
+    digests = set(map(plan.dataset.task.digest, seen)) | plan.fitted_before
     return kind_of_program(chain)(
         chain, card, digests, lm=models if offered else list(models.values()), offered=list(models) if offered else ()
     )
@@ -137,9 +147,9 @@ def _trial_report(trial: Trial) -> TrialReport:
     return cast(TrialReport, {"trial": trial.number + 1, **trial.settings, **figures})
 
 
-def publish(finished: Finished, tracker: Tracker) -> None:
+def publish(finished: Finished, out: Path, tracker: Tracker) -> None:
     plan, program, report, methods, results = finished
-    files, pictures = write_outputs(Path(plan.options.out), program, report, results, plan.risk)
+    files, pictures = write_outputs(out, program, report, results, plan.risk)
     gains = report["compiled_minus"]
     for name, fields in report["methods"].items():
         params = {**plan.job_params, "method": name, **describe(methods[name])}

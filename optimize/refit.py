@@ -9,7 +9,7 @@ from demur.console import say
 from demur.data.dataset import Dataset
 from demur.data.near_copies import with_near_copies
 from demur.data.repeats import copies
-from demur.data.split import Split, in_traffic_order
+from demur.data.split import CERTIFY_SHARE, Split, in_traffic_order
 from demur.errors import InputError
 from demur.eval.scoring.runner import Runner
 from demur.eval.scoring.score import independent
@@ -21,7 +21,7 @@ from demur.programs.calibrator import CurveCalibrator
 from demur.programs.chain import Chain
 from demur.programs.program import Program
 from demur.programs.skills.confidence import CombinedConfidence, needs_logprobs
-from demur.programs.skills.recall import memory_of
+from demur.programs.skills.recall import Recall, memory_of
 from demur.question import Question
 
 BANDS = 8  # of confidence
@@ -64,7 +64,7 @@ def among_equals(
     return in_traffic_order([[row] * count for row, count in zip(rows, counts.tolist(), strict=True)])
 
 
-def unseen_by(rows: Split, previous: Program, dataset: Dataset | None = None) -> Split:
+def unseen_by(rows: Split, previous: Program, dataset: Dataset | None = None, to_certify: int = 0) -> Split:
     """Never test on what the old program was fitted on, certify on what chose it, or calibrate on its examples."""
     task = previous.chain.task
     demos = (demo for step in previous.chain.predictors() for demo in step.demos)
@@ -77,23 +77,36 @@ def unseen_by(rows: Split, previous: Program, dataset: Dataset | None = None) ->
     validation = [row for row in rows.validation if task.digest(row) not in shown]
     if not test or not validation:
         raise InputError("The program was fitted on all of these test questions. Use its first --seed, or new data.")
+    overlap = rows.overlap + len(rows.test) - len(test)
+    rows = replace(rows, train=[], validation=validation, test=test, overlap=overlap)
+    if memory:
+        return _with_old_rows(rows, memory, dataset, to_certify)
     searched = previous.fitted_on - set(previous.chain.caps.certified_on if previous.chain.caps else ())
-    if memory and not previous.calls_a_model:  # nothing that was chosen for it is kept
-        searched = frozenset()
     certify = [row for row in rows.certify if task.digest(row) not in searched]
     if lost := len(rows.certify) - len(certify):
         say(f"{lost:,} rows cannot test the error cap, since they helped to choose the program. New data can.")
-    overlap = rows.overlap + len(rows.test) - len(test)
-    known = rows.known
-    if memory:  # it is learnt anew, from its own rows and the new ones, whose labels and splits win
-        index, labels = memory.index, tuple(task.labels)
-        given = (*dataset.questions, *(dataset.held_out or ())) if dataset else (*known, *rows.disputed, *rows.test)
-        relabelled = set(map(task.digest, (*given, *certify)))
-        places = sorted(
-            set(range(len(index.texts))) - set(index.names.tolist()),
-            key=lambda at: task.digest(Question(index.texts[at])),
-        )
-        own = (Question(index.texts[at], labels, labels[index.answers[at]], index.ids[at]) for at in places)
-        kept = [row for row in own if task.digest(row) not in relabelled]
-        known = [*known, *(with_near_copies(Dataset("", task, kept)).questions if kept else ())]
-    return replace(rows, train=[], validation=validation, test=test, overlap=overlap, certify=certify, known=known)
+    return replace(rows, certify=certify)
+
+
+def _with_old_rows(rows: Split, memory: Recall, dataset: Dataset | None, to_certify: int) -> Split:
+    """A memory is learnt anew, from its own rows and the new ones, whose labels and splits win."""
+    index, task = memory.index, dataset.task if dataset else memory.task
+    given = (*dataset.questions, *(dataset.held_out or ())) if dataset else (*rows.known, *rows.disputed, *rows.test)
+    relabelled, labels = set(map(task.digest, (*given, *rows.certify))), list(memory.task.labels)
+    places = sorted(set(range(len(index.texts))) - set(index.names.tolist()))
+    own = [
+        (index.ids[at], index.texts[at], labels[index.answers[at]], index.ages[at] if index.ages else 0)
+        for at in places
+    ]
+    old = [
+        Question(text, tuple(task.labels), task.renamed.get(label, label), name, age=age + 1)
+        for name, text, label, age in (*own, *((*row, 0) for row in memory.reserved))
+    ]
+    old = sorted((row for row in old if task.digest(row) not in relabelled), key=task.digest)
+    old = with_near_copies(Dataset("", task, old)).questions if old else []
+    # The new rows are seldom enough to certify a cap, so the latest of the old ones help.
+    wanted = min(max(to_certify - len(set(rows.certify)), 0), int(CERTIFY_SHARE * len(old))) * rows.learns_certify
+    groups = set(map(task.group_of, sorted(old, key=lambda row: row.age)[:wanted]))
+    certify = [*rows.certify, *(row for row in old if task.group_of(row) in groups)]
+    others = [row for row in old if task.group_of(row) not in groups]
+    return replace(rows, certify=certify, known=[*rows.known, *old], old=others)

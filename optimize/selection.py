@@ -60,13 +60,12 @@ class Selection(Found):
 
     def ready(self, method: dspy.Module, rows: Sequence[Question]) -> dspy.Module:
         """For the test: with its first guesses read ahead, or held out where it has learnt those rows."""
-        if not hasattr(method, "read_ahead"):
-            return method
+        return method.given(self.first_guesses(method, rows)) if hasattr(method, "read_ahead") else method
+
+    def first_guesses(self, method: dspy.Module, rows: Sequence[Question]) -> Guesses:
         has_learnt = self.learning and getattr(method, "answer", None) is self.learning.skill
         made = self.learning.tested if self.learning and has_learnt else {}
-        return method.given(
-            {**method.read_ahead(row.question for row in rows if row.question.strip() not in made), **made}
-        )
+        return {**method.read_ahead(row.question for row in rows if row.question.strip() not in made), **made}
 
 
 def find_program(plan: Plan, log: LogTrial) -> Selection:
@@ -200,6 +199,7 @@ def _memory_report(plan: Plan, learnt: Learnt, use: str, weighing: Weighing | No
         "learning_curve": curve,
         "last_doubling": last_doubling,
         "reads": [cast(MixPart, asdict(part)) for part in learnt.memory.index.mix.parts],
+        "decay": learnt.memory.index.mix.decay,
         "unread": unread(learnt),
         "useful_columns": list(learnt.useful_columns),
     }

@@ -7,6 +7,7 @@ from dataclasses import replace
 from demur.data.dataset import Dataset
 from demur.data.drawn import in_proportion, only_drawn, with_undrawn
 from demur.data.split import Split, split
+from demur.models.connect import same_model
 from demur.models.model import NO_MODEL, Model
 from demur.optimize.calibration.caps import fewest_answers, rows_for_refusals
 from demur.optimize.memory.ridge import MOST_HELD_OUT
@@ -47,17 +48,21 @@ def share_out(
         most = replace(most, test=len(dataset.held_out or ()) or max(most.test, MOST_TESTED_BY_MEMORY))
     if previous and dataset.weights:  # its prompts stay, and these labels were dear
         most = replace(most, train=0)
+    if previous and not has_memory and _keeps_its_caps(previous, options, model, len(dataset.questions)):
+        to_certify = if_spare = 0
+    is_relearnt = bool(previous and has_memory)
     rows = split(
         only_drawn(dataset),
         most,
         options.seed,
-        to_certify,
+        min(to_certify, len(only_drawn(dataset).questions) // 4) if is_relearnt else to_certify,
         if_spare=if_spare,
         for_memory=has_memory,
+        learns_certify=is_relearnt,
         validation_rows=validation,
     )
     rows = with_undrawn(rows, dataset)
-    rows = in_proportion(unseen_by(rows, previous, dataset) if previous else rows, dataset.weights)
+    rows = in_proportion(unseen_by(rows, previous, dataset, to_certify) if previous else rows, dataset.weights)
     # Under a cap on calls, room for long decisions would come out of the rows.
     longest = LONGEST_WITH_SIGNALS if asked_for or (options.auto != "light" and options.max_calls is None) else 3
     frequent = 0 if max_error is None and max_refusals is None else len(rows.frequent)
@@ -71,3 +76,11 @@ def share_out(
         budget = replace(budget, advice=int(min(budget.rows.validation, spare)))
         return rows.cut(replace(budget.rows, test=len(rows.test))), budget
     return replace(rows.cut(budget.rows), certify=rows.certify[: max(budget.certify - frequent, 0)]), budget
+
+
+def _keeps_its_caps(previous: Program, options: CompileOptions, model: Model, rows: int) -> bool:
+    """Few new rows can only move a model's curve, which leaves the caps' thresholds where they were."""
+    caps = previous.chain.caps
+    is_same = caps and (caps.max_error, caps.max_refusals) == (options.max_error, options.max_refusals)
+    is_alone = not previous.chain.handover and same_model(previous.card, model.card) and not options.rename
+    return bool(is_same and is_alone and 2 * rows < len(previous.fitted_on))

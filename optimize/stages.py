@@ -45,6 +45,7 @@ class Learning:
     tested: Guesses  # at the test rows that it has learnt, each made without its group
     if_recurring: Guesses  # and made without the row alone, where many have near copies
     copies: Copies | None  # how far to trust it on a near copy of a row
+    calibrated_on: Sequence[Question]
 
 
 @dataclass(frozen=True)
@@ -123,7 +124,7 @@ def _refit(plan: Plan, has_logprobs: bool, log: Callable[[Trial], None]) -> Foun
     plan.runner.ticker.stage("Refitting")
     plan.runner.tracer.stage = "refit"
     # The old calibrator says nothing of another model, or of a part that may have been replaced.
-    still_holds = plan.before and (plan.module or not plan.options.parts)
+    still_holds = plan.before and not plan.options.rename and (plan.module or not plan.options.parts)
     earlier = len(plan.fitted_before) if still_holds else 0
     rows, weights = plan.split.validation, plan.dataset.weights
     rows = among_equals(plan.previous, rows, weights, plan.runner) if weights else rows

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import Any, cast
 
 import dspy
 import numpy as np
@@ -11,7 +12,7 @@ from demur.console import say
 from demur.errors import ModelError, OutOfCalls
 from demur.eval.reports.cascade import Measured, cascade_report
 from demur.eval.scoring.runner import Result
-from demur.eval.scoring.score import before_costs, independent, points
+from demur.eval.scoring.score import before_costs, breaks_cap, independent, points
 from demur.eval.scoring.transcript import Transcribed
 from demur.optimize.calibration.chain import capped, variant
 from demur.optimize.module_traces import as_it_came
@@ -22,6 +23,7 @@ from demur.programs.baselines import hand_written
 from demur.programs.handover import MEMORY
 from demur.programs.reference import Reference, Spread
 from demur.programs.skills.expected_value import ExactExpectedValue
+from demur.programs.skills.recall import memory_of
 from demur.question import Question
 from demur.reports import CapsReport, CascadeReport, Prompt
 
@@ -34,11 +36,39 @@ def apply_caps(plan: Plan, found: Selection) -> tuple[Selection, CapsReport | No
     runner, split, budget = found.runner, plan.split, plan.budget
     runner.ticker.stage("Certifying the caps", remaining=budget.certify + budget.likely_for_test)
     runner.tracer.stage = "uncapped"
+    if kept := earlier_caps(plan, found):
+        return kept
     affordable = max(budget.certify - len(split.frequent), 0)
     unseen = split.certify[:affordable] if found.calls_a_model else split.certify
-    made = {**found.made, **found.winner.read_ahead(row.question for row in (*unseen, *split.frequent))}
-    winner, described = capped(found.winner, found.traffic, unseen, runner, *plan.caps, split.frequent, made)
+    made = {**found.made, **found.first_guesses(found.winner, (*unseen, *split.frequent))}
+    seen = [*found.traffic, *(row for row in split.old if row.question.strip() in made and not found.calls_a_model)]
+    winner, described = capped(found.winner, seen, unseen, runner, *plan.caps, split.frequent, made)
+    if split.learns_certify and unseen and memory_of(winner):
+        old = sum(bool(row.age) for row in unseen)
+        described["notes"].append(
+            f"The cap was tested on {len(set(unseen)) - old:,} new rows and {old:,} older ones, each held out of a "
+            "memory that has learnt them all. So its 95% is approximate, and is for traffic like that mixture."
+        )
     return replace(found, winner=winner), described
+
+
+def earlier_caps(plan: Plan, found: Selection) -> tuple[Selection, CapsReport] | None:
+    """A refitted model's own, if its raw confidences are what they were and the new labels do not refute its cap."""
+    old: Any = plan.before and plan.before.chain
+    if not (old and old.caps and not plan.split.certify and (old.caps.max_error, old.caps.max_refusals) == plan.caps):
+        return None
+    if getattr(old.calibrator, "confidences", None) != getattr(found.winner.calibrator, "confidences", ()):
+        return None
+    winner = variant(found.winner, caps=old.caps, expected_value=ExactExpectedValue())
+    results = found.runner.run(variant(winner, calibrator=old.calibrator), found.traffic, plan.risk)
+    if breaks_cap(results, old.caps.max_error):
+        return None
+    note = "The caps stay as they were certified. The new labels are too few to certify them again, and do not refute them."
+    certified = None if old.caps.max_error is None else bool(old.caps.certified)
+    caps = {"max_error": old.caps.max_error, "max_refusals": old.caps.max_refusals, "certified": certified}
+    return replace(found, winner=winner), cast(
+        CapsReport, caps | {"labels_needed": None, "conflict": False, "notes": [note]}
+    )
 
 
 def methods_to_test(plan: Plan, found: Selection) -> dict[str, dspy.Module]:

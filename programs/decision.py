@@ -95,6 +95,7 @@ class Decision(dspy.Prediction):
     risk: str  # where a function gave the payoffs
     calls: list[Call]  # of its gated tools
     id: str | None  # its row in a log
+    request_id: str  # the user's own id, where the request had one
     fields: dict[str, "Decision"]  # where there are several outputs: each one's own decision
     to_review: list[str]  # and those of them that were refused
 
@@ -157,7 +158,7 @@ class Decision(dspy.Prediction):
         known = [*FIELDS, *filter(self.get, [*WHERE_KNOWN, "risk"]), *OF_STAGES * ("failures" in self)]
         if self.get("model") and self.best_guess is None and (self.action == "ask" or self.confidence is not None):
             known.append("model")  # a policy has no guess, and says whom to ask or whose answer to give
-        fields = {name: self[name] for name in (*filter(self.get, ["id"]), *known)}
+        fields = {name: self[name] for name in (*filter(self.get, ["id", "request_id"]), *known)}
         if self.get("prediction") is not None:  # the module's own types, as plain JSON
             outputs = {name: value for name, value in self["prediction"].items() if name != "logprobs"}
             calls = {"calls": list(map(dict, self.calls))} if self.get("calls") else {}

@@ -19,7 +19,7 @@ from demur.risk import Risk
 OPENING = b'{"id": "d'  # of every row. JSON escapes quotes, so no text can pass for it.
 _START = re.compile(rb'\{"id": "d[0-9a-f]{20}", "time"')
 OWN_NAMES = {"id", "time", "action", "best_guess", "confidence", "raw_confidence", "similarity", "risk", "expected"}
-OWN_NAMES |= {"payoffs", "fields", "error", "model", "program"}
+OWN_NAMES |= {"payoffs", "request_id", "fields", "error", "model", "program"}
 _APPEND = os.O_WRONLY | os.O_APPEND | os.O_CREAT | getattr(os, "O_BINARY", 0)
 
 
@@ -77,6 +77,8 @@ class DecisionLog:
 
     def _row(self, decision: Decision, question: Asked, choices: Sequence[str] | None, risk: Risk) -> dict[str, Any]:
         row: dict[str, Any] = {"id": decision["id"], "time": datetime.now(UTC).isoformat(timespec="milliseconds")}
+        if "request_id" in decision:
+            row["request_id"] = decision["request_id"]
         if self.text:
             row |= _inputs_of(question) if isinstance(question, Inputs) else {"question": question}
         if self.text and choices is not None and len(choices) and not self.task.labels:

@@ -72,6 +72,7 @@ class Index:
     weights: np.ndarray
     comparer: Comparer
     sets: np.ndarray | None = None  # [answer, label], where rows have several. The first are each label alone.
+    ages: Sequence[int] = ()  # of its rows, if any has outlived a refit
 
     @property
     def mix(self) -> Mix:

@@ -1,10 +1,11 @@
 """The ways in which a memory can find two texts alike, and how much each counts."""
 
+import base64
 import html
 import re
 import zlib
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
@@ -13,7 +14,10 @@ import numpy as np
 from demur.question import fold, parted
 
 WHOLE, OPENING, COLUMN = "the whole text", "its opening", "the column "
+NEIGHBOURS = "its neighbours among all rows"
 OPENING_CHARACTERS = 400
+MOST_NEIGHBOURS, BLOCK = 10, 512
+LEAST_WEIGHT = 0.002
 SPREAD = 1.5  # of the kernel exp(SPREAD × (cosine − 1))
 SHARPNESS = 12  # of the softmax over the labels' scores, unless another is fitted
 _PAGE = re.compile(r"<(?:!doctype html|html|body|style)\b", re.IGNORECASE)
@@ -23,7 +27,7 @@ Embed = Callable[[Sequence[str]], np.ndarray]
 
 
 class Way(NamedTuple):
-    view: str  # WHOLE, OPENING, or COLUMN and a name
+    view: str  # WHOLE, OPENING, NEIGHBOURS, or COLUMN and a name
     by: Literal["meaning", "words", "category"]
 
 
@@ -61,11 +65,18 @@ class Mix:
     columns: tuple[str, ...] = ()  # that a question is joined from
     ridge: float = 0.2
     heads: tuple[Head, ...] = (Head(),)
+    decay: float = 1.0  # a row's weight falls by this with each refit
+    pool: str = field(default="", repr=False)  # the vectors of rows with or without labels, as `encoded` writes them
     is_literal: bool = False  # program format 3 read markup as text, and took a vector of zeros for a vector
 
     @property
     def embedded_views(self) -> list[str]:
         return [part.view for part in self.parts if part.by == "meaning"]
+
+    def ridges(self, ages: np.ndarray) -> np.ndarray:
+        """Each row's. The larger it is, the less the row counts."""
+        ridges: np.ndarray = self.ridge / np.maximum(self.decay**ages, LEAST_WEIGHT)
+        return ridges
 
     def view(self, texts: Sequence[str], view: str) -> list[str]:
         if view.startswith(COLUMN):
@@ -75,8 +86,25 @@ class Mix:
 
     def embed(self, texts: Sequence[str], embed: Embed) -> np.ndarray:
         """The vectors of each view that is read for its meaning, side by side."""
-        views = [self.view(texts, view) for view in self.embedded_views]
-        return np.hstack([np.zeros((len(texts), 0), np.float32), *map(embed, views)])
+        vectors: dict[str, np.ndarray] = {}
+        for view in self.embedded_views:
+            vectors[view] = self._smoothed(vectors[WHOLE]) if view == NEIGHBOURS else embed(self.view(texts, view))
+        return np.hstack([np.zeros((len(texts), 0), np.float32), *vectors.values()])
+
+    @cached_property
+    def _pool(self) -> np.ndarray:
+        return decoded(self.pool, "<f2")
+
+    def _smoothed(self, vectors: np.ndarray) -> np.ndarray:
+        """Each with the mean of its nearest rows added. Rows of one kind crowd together, so that needs no labels."""
+        pool, smoothed = self._pool.reshape(-1, vectors.shape[1]), vectors.copy()
+        for block in (smoothed[start : start + BLOCK] for start in range(0, len(vectors), BLOCK)):
+            cosines = block @ pool.T
+            cosines[cosines > 0.999] = -1  # a new text would not find itself
+            nearest = np.argpartition(-cosines, MOST_NEIGHBOURS, axis=1)[:, :MOST_NEIGHBOURS]
+            block += pool[nearest].mean(axis=1) * block.any(axis=1, keepdims=True)
+        unit: np.ndarray = smoothed / np.maximum(np.linalg.norm(smoothed, axis=1, keepdims=True), 1e-6)
+        return unit
 
     def centred(self, embedded: np.ndarray, centre: np.ndarray) -> np.ndarray:
         """Unit vectors, less what all of the user's rows have in common. What could not be read stays at zero."""
@@ -105,6 +133,17 @@ class Mix:
         total = sum(part.weight for part in parts)
         mean: np.ndarray = np.add.reduce([part.weight / total * cosines[part.way] for part in parts])
         return mean
+
+
+def encoded(numbers: np.ndarray, kind: str) -> str:
+    return base64.b64encode(numbers.astype(kind).tobytes()).decode()
+
+
+def decoded(text: str, kind: str) -> np.ndarray:
+    numbers = np.frombuffer(base64.b64decode(text), kind).astype(np.float32)
+    if not np.isfinite(numbers).all():
+        raise ValueError("a memory's numbers must be finite")
+    return numbers
 
 
 def without_markup(text: str) -> str:

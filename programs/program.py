@@ -41,6 +41,7 @@ from demur.threads import ordered_map
 
 Item = TypeVar("Item")
 Arguments = tuple[Any, Any, Any]  # a question, its choices and its risk
+Job = tuple[Arguments, str | None]  # with the user's id
 
 
 class ReplacedSkillWarning(UserWarning):
@@ -52,6 +53,7 @@ class Program(Awaitable, Parameter):
 
     report: CompileReport | None = None  # of the compile that made it; a saved program's is report.json
     reference: Reference | None = None  # what `demur check` compares a log with
+    ancestors: tuple[str, ...] = ()  # the checksums of those that it was refitted from
     log: DecisionLog | None = None
 
     def __init__(
@@ -114,13 +116,24 @@ class Program(Awaitable, Parameter):
         return self.lm
 
     def forward(
-        self, question: str | Mapping[str, Any], choices: list[str] | None = None, risk: AnyRisk | None = None
+        self,
+        question: str | Mapping[str, Any],
+        choices: list[str] | None = None,
+        risk: AnyRisk | None = None,
+        id: object = None,
     ) -> Decision:
+        """`id` is your own for this request. It comes back as `request_id`, and goes into the log."""
         text, its_choices, its_risk = self.arguments(question)
-        return self.respond(text, its_choices if choices is None else choices, its_risk if risk is None else risk)
+        choices, risk = its_choices if choices is None else choices, its_risk if risk is None else risk
+        return self.respond(text, choices, risk, id=self.chain.task.id_in(question if id is None else {"id": id}))
 
     def respond(
-        self, question: Asked, choices: list[str] | None, risk: AnyRisk | None, guess: Guess | None = None
+        self,
+        question: Asked,
+        choices: list[str] | None,
+        risk: AnyRisk | None,
+        guess: Guess | None = None,
+        id: str | None = None,
     ) -> Decision:
         """Every decision passes through here. `guess` is one that `read_ahead` gave."""
         # Nothing is recorded, so memory stays flat and a host's optimizer never learns from these steps.
@@ -130,6 +143,8 @@ class Program(Awaitable, Parameter):
             decision.model = decision.get("model") or self.card.name
         if self.has_stages:
             decision.failures = decision.get("failures", {})
+        if id:
+            decision.request_id = id
         if decision.action == "answer":
             decision.carry_out()
         if self.log:
@@ -162,7 +177,7 @@ class Program(Awaitable, Parameter):
         """Decide many requests, in order and in constant memory. Each is a question, or the arguments of one call."""
         if hasattr(requests, "columns"):
             return self._respond_to_each(self._respond_to_row, self._rows(requests, None), threads)
-        return self._respond_to_each(self.respond, map(self.arguments, requests), threads)
+        return self._respond_to_each(self.respond, map(self._with_id, requests), threads)
 
     def read_ahead(
         self, items: Iterable[Item], question_of: Callable[[Item], Any]
@@ -194,7 +209,9 @@ class Program(Awaitable, Parameter):
         self.load_state(read_state(path))
 
     def dump_state(self, json_mode: bool = True) -> dict[str, Any]:
-        return fields_file.to_state(self.chain, self.card, self.fitted_on, self.models.offered, self.reference)
+        return fields_file.to_state(
+            self.chain, self.card, self.fitted_on, self.models.offered, self.reference, self.ancestors
+        )
 
     def load_state(self, state: dict[str, Any], *, allow_unsafe_lm_state: bool = False) -> None:
         records = fields_file.from_state(state, "The saved state")
@@ -213,7 +230,7 @@ class Program(Awaitable, Parameter):
         if before and (memory := memory_of(chain)) and before.embedder and before.embedder_name == memory.embedder_name:
             memory.connect(before.embedder)
         self._take(chain, fields_file.first_card(records), record.fitted_on, record.offered)
-        self.reference = record.reference
+        self.reference, self.ancestors = record.reference, record.ancestors
         if self.log:
             self.log = DecisionLog(self.log.path, state["checksum"], task=chain.task, text=self.log.text)
 
@@ -226,23 +243,32 @@ class Program(Awaitable, Parameter):
         if chain.cards:
             self.chain = chain.calling(self.models)
 
-    def _rows(self, frame: Any, question_column: str | Sequence[str] | None) -> list[Arguments]:
+    def _with_id(self, request: Mapping[str, Any] | str) -> Job:
+        return self.arguments(request), self.chain.task.id_in(request)
+
+    def _rows(self, frame: Any, question_column: str | Sequence[str] | None) -> list[Job]:
         from demur.data.columns import Layout
         from demur.data.requests import read_requests
 
         rows = read_requests(frame, Layout(question_column), self.chain.task, self.risk)
-        return [(row.question, row.choices, row.risk) for row in rows]
+        return [((row.question, row.choices, row.risk), row.own_id) for row in rows]
 
-    def _respond_to_row(self, question: Asked, choices: list[str], risk: Risk, guess: Guess | None) -> Decision:
+    def _respond_to_row(
+        self, question: Asked, choices: list[str], risk: Risk, guess: Guess | None, id: str | None
+    ) -> Decision:
         if question == "" and not self.raise_errors:
             return Decision.blank(risk)
-        return self.respond(question, choices, risk, guess)
+        return self.respond(question, choices, risk, guess, id)
 
     def _respond_to_each(
-        self, respond: Callable[..., Decision], requests: Iterable[Arguments], threads: int
+        self, respond: Callable[..., Decision], requests: Iterable[Job], threads: int
     ) -> Iterator[Decision]:
-        jobs = self.read_ahead(requests, lambda request: request[0])
-        return ordered_map(lambda job: respond(*job[0], job[1]), jobs, threads if self.calls_a_model else 1)
+        def decide(ready: tuple[Job, Guess | None]) -> Decision:
+            (arguments, name), guess = ready
+            return respond(*arguments, guess, name)
+
+        jobs = self.read_ahead(requests, lambda job: job[0][0])
+        return ordered_map(decide, jobs, threads if self.calls_a_model else 1)
 
 
 class Guarded(Program):
@@ -265,7 +291,8 @@ class Guarded(Program):
         if len(given) > len(self.inputs):
             raise InputError(f"This program takes {', '.join(self.inputs)}, and {self.risk_argument}= by name.")
         risk = named.pop(self.risk_argument, None)
-        return self.respond(self._inputs(dict(zip(self.inputs, given, strict=False)) | named), None, risk)
+        name = self.chain.task.id_in({"id": named.get("id") if "id" in self.inputs else named.pop("id", None)})
+        return self.respond(self._inputs(dict(zip(self.inputs, given, strict=False)) | named), None, risk, id=name)
 
     @property
     def columns(self) -> list[str]:
@@ -293,8 +320,8 @@ class Guarded(Program):
             raise InputError(f"The input {missing[0]!r} is missing. This program takes {', '.join(self.inputs)}.")
         return Inputs({**{name: values[name] for name in self.inputs if name in values}, **values})
 
-    def _rows(self, frame: Any, question_column: str | Sequence[str] | None) -> list[Arguments]:
-        return [self.arguments(row) for row in frame.astype(object).where(frame.notna(), None).to_dict("records")]
+    def _rows(self, frame: Any, question_column: str | Sequence[str] | None) -> list[Job]:
+        return [self._with_id(row) for row in frame.astype(object).where(frame.notna(), None).to_dict("records")]
 
 
 def load(
@@ -375,7 +402,7 @@ def load(
     settings: dict[str, Any] = {"api_base": api_base, "timeout": timeout, "raise_errors": raise_errors}
     card = fields_file.first_card(records)
     program = kind_of_program(chain)(chain, card, record.fitted_on, lm=lm, offered=record.offered, **settings)
-    program.reference = record.reference
+    program.reference, program.ancestors = record.reference, record.ancestors
     if log is not None:
         program.log = DecisionLog(log, state["checksum"], task=chain.task, text=log_text, table=payoffs is not None)
     return program

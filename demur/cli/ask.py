@@ -116,9 +116,10 @@ def ask(
         program.models.wrap(partial(for_application, cache=options.cache))
     lm = program.lm if program else for_application(_model_for_a_method(options), cache=options.cache)
     decider = program or hand_written(str(method), task, reasoning=lm.reasons(options.reasoning))
+    respond = program.respond if program else lambda *request: decider(*request[:3])
     stakes = program.chain.stakes if program else parse_risk
     jobs = program.read_ahead(requests(), attrgetter("question")) if program else zip(requests(), repeat(None))
-    decide = partial(_decide, getattr(decider, "respond", decider), stakes, lm, options.raise_errors, states_risk)
+    decide = partial(_decide, respond, stakes, lm, options.raise_errors, states_risk)
     decided = ordered_map(decide, jobs, options.threads or default_threads(lm))
     further = program.columns if program else []
     further = list(dict.fromkeys([*further, *["risk"] * states_risk, *["log_id"] * bool(options.log)]))
@@ -218,11 +219,12 @@ def _decide(
         decision = (
             Decision.blank(request.risk)
             if is_blank
-            else respond(request.question, request.choices, request.risk, guess)
+            else respond(request.question, request.choices, request.risk, guess, request.own_id)
         )
     if decision.error and raise_errors:
         raise ModelError(decision.error)
     fields = decision.as_dict() | ({"risk": decision.get("risk") or str(stakes(request.risk))} if states_risk else {})
+    fields.pop("request_id", None)  # it is the row's `id`
     if logged := fields.get("id"):  # a row of a file keeps its own id
         fields |= {"id": request.id or logged, "log_id": logged}
     return request, fields

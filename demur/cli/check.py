@@ -15,7 +15,7 @@ from demur.flags import flag
 from demur.question import Matcher
 
 NEEDS_ATTENTION = 3
-ABOUT_QUESTIONS = ("question_column", "answer_column", "choice_columns", "id_column", "answer_format")
+ABOUT_QUESTIONS = ("question_column", "choice_columns", "answer_format")
 
 Log = Annotated[Path, Argument(help="A decision log, the output of ask, or a policy's table of id and confidence.")]
 
@@ -35,7 +35,9 @@ class Watching:
 
 @dataclass(frozen=True, kw_only=True)
 class CheckOptions(Watching):
-    labelled: Sequence[Path] = flag((), list[Path], "A file from demur label, with its truth filled in. Repeats.")
+    labelled: Sequence[Path] = flag(
+        (), list[Path], "A filled-in file from demur label, or an export of closed tickets. Repeats."
+    )
     out: Path = flag(Path(), Path, "The folder for check.html and check.json.")
     match: Matcher | None = flag(None, str, "Your judge of free text, as module:function.")
 

@@ -30,6 +30,8 @@ def compile(options: CompileOptions, as_json: Json = False, context: Context = N
     compiled = run(**vars(options))
     if as_json:
         show.as_json(compiled.report, indent=2)
+    elif "verdict" in compiled.report and "methods" not in compiled.report:
+        show.verdict(compiled.report)
     elif compiled.program is None:
         show.line(show.DRY_RUN)
     else:

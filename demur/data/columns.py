@@ -10,6 +10,7 @@ from demur import conflicts
 from demur.cells import simplified as simplified
 from demur.errors import InputError
 from demur.flags import flag
+from demur.question import Task
 
 AnswerFormat = Literal["letter", "text", "0-based", "1-based"]
 
@@ -91,6 +92,14 @@ class Layout:
         """The names to look for where no flag gives any."""
         return QUESTION_NAMES
 
+    @property
+    def usual_answers(self) -> tuple[str, ...]:
+        return ANSWER_NAMES
+
+    @property
+    def usual_ids(self) -> tuple[str, ...]:
+        return ID_NAMES
+
     def questions_among(self, names: Sequence[str]) -> tuple[str, ...]:
         """The names of the columns that make up the question; none if it cannot tell."""
         return self.question_columns or tuple(filter(None, [_first_of(names, QUESTION_NAMES)]))
@@ -100,13 +109,13 @@ class Layout:
         names = {simplified(cell) for cell in cells}
         if names.isdisjoint(map(simplified, self.question_columns or self.usual_questions)):
             return 0
-        return 1 + (not names.isdisjoint([simplified(self.answer)] if self.answer else ANSWER_NAMES))
+        return 1 + (not names.isdisjoint(map(simplified, [self.answer] if self.answer else self.usual_answers)))
 
     def would_read(self, column: str, header: Sequence[str]) -> bool:
         """Whether this column may be the question, the answer, an option or the id."""
         named = (*self.question_columns, *self.choice_columns, self.answer, self.id_column)
         named += self.ordering
-        usual = [ID_NAMES, CHOICES_NAMES, ("risk",), () if self.answer else ANSWER_NAMES]
+        usual = [self.usual_ids, CHOICES_NAMES, ("risk",), () if self.answer else self.usual_answers]
         usual.append(() if self.question_column else self.usual_questions)
         distinct = list(dict.fromkeys(header))
         found = (*(_first_of(distinct, names) for names in usual), *_option_columns(distinct))
@@ -122,6 +131,8 @@ class InformedLayout(Layout):
     """With the columns that a program was compiled from, those seen to hold only ids, and those of a split."""
 
     remembered: tuple[str, ...] = ()
+    remembered_answer: str = ""
+    remembered_id: str = ""
     ids: tuple[str, ...] = ()
     group_column: str | None = None
     time_column: str | None = None
@@ -130,9 +141,24 @@ class InformedLayout(Layout):
     def of(cls, layout: Layout, **more: Any) -> Self:
         return cls(**vars(layout) | more)
 
+    @classmethod
+    def for_task(cls, layout: Layout | None, task: Task | None) -> Self:
+        if not task:
+            return cls.of(layout or Layout())
+        columns = {"remembered_answer": task.answer_column, "remembered_id": task.id_column}
+        return cls.of(layout or Layout(), remembered=task.question_columns, **columns)
+
     @property
     def ordering(self) -> tuple[str | None, str | None]:
         return self.group_column, self.time_column
+
+    @property
+    def usual_answers(self) -> tuple[str, ...]:
+        return (self.remembered_answer, *ANSWER_NAMES) if self.remembered_answer else ANSWER_NAMES
+
+    @property
+    def usual_ids(self) -> tuple[str, ...]:
+        return (self.remembered_id, *ID_NAMES) if self.remembered_id else ID_NAMES
 
     @property
     def usual_questions(self) -> tuple[str, ...]:
@@ -223,11 +249,12 @@ def find_columns(names: tuple[str, ...], layout: Layout) -> Columns:
         choices = tuple(str(find(name)) for name in layout.choice_columns)
     else:
         choices = choices_among(names)
-    answer = _truth_beside(own, names, layout) if (own := own_answers(names)) else find(layout.answer, ANSWER_NAMES)
+    usual_answers = ("truth",) * is_sample(names) + layout.usual_answers
+    answer = _truth_beside(own, names, layout) if (own := own_answers(names)) else find(layout.answer, usual_answers)
     context = next((name for name in names if simplified(name) == "context" and name != question and not parts), None)
     if context and not layout.answer and _first_of(names, ["goldproof"]):
         answer = _first_of(names, ["goldlabel"]) or answer  # in graded rows, `label` is what the model said
-    identifier, risk = find(layout.id_column, ID_NAMES), find(None, ["risk"])
+    identifier, risk = find(layout.id_column, layout.usual_ids), find(None, ["risk"])
     group, time = map(find, layout.ordering)
     return Columns(question, answer, choices, identifier, risk, context, parts, group, time)
 
@@ -249,6 +276,12 @@ def own_answers(names: tuple[str, ...]) -> tuple[str, ...]:
     return (*latest, *answers[::-1][: max(len(guesses) - 1, 0)], *guesses)
 
 
+@lru_cache(maxsize=256)
+def is_sample(names: tuple[str, ...]) -> bool:
+    """Whether this is a file that `label` wrote, whatever other columns it has lost."""
+    return {"truth", "chance"} <= set(map(simplified, names))
+
+
 def _uncarried(name: str) -> str:
     return re.sub("^(?:input)+", "", simplified(name))
 
@@ -257,7 +290,7 @@ def _truth_beside(own: Sequence[str], names: Sequence[str], layout: Layout) -> s
     theirs = [name for name in names if name not in own]
     if layout.answer:
         return _first_of(theirs, [layout.answer]) or None
-    return _first_of(theirs, ("truth", *POSITION_NAMES, "inputanswer", *ANSWER_NAMES)) or None
+    return _first_of(theirs, ("truth", *POSITION_NAMES, "inputanswer", *layout.usual_answers)) or None
 
 
 def _first_of(names: Sequence[str], usual: Sequence[str]) -> str:

@@ -4,34 +4,31 @@ import hashlib
 import json
 import warnings
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
 from itertools import chain
 from statistics import fmean
 from typing import Any
 
 from demur.data import answers, tags
-from demur.data.columns import InformedLayout, Layout, own_answers, simplified
-from demur.data.fairness import Decided, why_unfair
+from demur.data.columns import Columns, InformedLayout, Layout, simplified
 from demur.data.hub import NAMED
+from demur.data.joining import File, as_paths, with_given
+from demur.data.labelled_rows import MOST_WITH_CELLS, sort_rows, without_lone_words
 from demur.data.labels import Labels as Labels
 from demur.data.labels import read_labels as read_labels
+from demur.data.labels import with_new_names
 from demur.data.parts import is_hidden
 from demur.data.risks import with_risks
-from demur.data.rows import Row, as_one_label, listed, read_row
+from demur.data.rows import Row, as_one_label
 from demur.data.sample import named_labels, sampled, warn_of_unread_text, without_ids
 from demur.data.sources import name_of, read_source
-from demur.data.tables import Record, as_text
+from demur.data.tables import as_text
 from demur.data.times import as_times
-from demur.data.truth import as_label, chance_in, right_answers, truth_in
+from demur.data.truth import as_label
 from demur.data.unused import is_time, split_hints, unused_columns
 from demur.errors import InputError
 from demur.question import NOT_PRESENT, Question, Task
-from demur.spreadsheet import as_written
-
-MAX_ROWS = 2_000_000
-MOST_WITH_CELLS = 5000  # rows whose other columns are looked at
 
 
 @dataclass(frozen=True)
@@ -49,6 +46,8 @@ class Dataset:
         default_factory=dict
     )  # the first cells of other columns, by question
     hints: Sequence[str] = ()  # for the report
+    unlabelled: Sequence[str] = ()  # the texts of the rows that have no answer
+    picked: frozenset[Question] = frozenset()  # for what they teach: they have no weight, but can fit a calibrator
 
     @property
     def fingerprint(self) -> str:
@@ -76,38 +75,64 @@ def load_dataset(
     more_labels: bool = False,
     separator: str = "",
     output: str = "",
+    labelled: File | Sequence[File] = (),
+    renamed: Mapping[str, str] | None = None,
+    learns_unlabelled: bool = False,
 ) -> Dataset:
     """Read `data`, which is the bundled starter set if None. `test_data` replaces any evaluation split it has.
 
     With `more_labels`, the rows may bring labels that `labels` lacks. `separator` parts the labels in a cell. With
-    `output`, the answers are that field of a record. With either, an empty cell is an answer too.
+    `output`, the answers are that field of a record. With either, an empty cell is an answer too. `labelled` files
+    give the answers by id, and `renamed` maps former labels to today's. With `learns_unlabelled` and `labels`, no row
+    need have an answer.
     """
     layout, described = InformedLayout.of(layout or Layout()), read_labels(labels, layout or Layout())
-    records, evaluation = read_source(data, layout, seed, labelled=True)
+    renamed = dict(renamed or {})
+    described = with_new_names(described, renamed)
+    records, evaluation = read_source(
+        data, replace(layout, answer_column=None) if labelled else layout, seed, labelled=True
+    )
     if has_test_data := test_data is not None:
         whole, its_evaluation = read_source(test_data, layout, seed, labelled=True)
         evaluation = its_evaluation or whole
+    if labelled:
+        records = with_given(records, as_paths(labelled), layout, name_of(data))
+        layout = replace(layout, answer_column="truth")
     sample, records = sampled(records)
     layout = without_ids(layout, sample)
     if (names := named_labels(layout, sample)) and not (described and all(map(str.isdigit, described))):
         layout = replace(layout, answer_column=names)
-    rows_in = partial(_rows, layout=layout, labels=list(described), if_blank=NOT_PRESENT * bool(separator or output))
-    main, unfair = rows_in(records, name_of(data))
-    parts = [main]
+    if_blank = NOT_PRESENT * bool(separator or output)
+    main = sort_rows(records, name_of(data), layout, list(described), if_blank)
+    tables = {name_of(data): main}
     if evaluation:
-        tested, unfair_test = rows_in(evaluation, name_of(test_data if has_test_data else data))
-        parts, unfair = [main, tested], unfair or unfair_test
-        if all(is_hidden(row.answer) for row in parts[1]) and not any(is_hidden(row.answer) for row in parts[0]):
-            raise InputError(f"{parts[1][0].place}: Every test label is hidden as -1. Leave out --test-data.")
-    columns = parts[0][0].columns
+        its_layout = replace(layout, answer_column=None) if labelled else layout
+        its_name = name_of(test_data if has_test_data else data)
+        tables[f"{its_name} "] = sort_rows(evaluation, its_name, its_layout, list(described), if_blank)
+    for name, table in tables.items():
+        if not table.labelled and not (table is main and main.unlabelled and described and learns_unlabelled):
+            raise InputError(f"{name.strip()} holds no questions{' that have an answer' * bool(table.unlabelled)}.")
+        if table.unlabelled and not labelled and table.labelled:
+            count, first = len(table.unlabelled), table.unlabelled[0].place
+            warnings.warn(f"Left out the rows with no answer ({count:,}), from {first}.", stacklevel=2)
+    parts, unfair = (
+        [one.labelled for one in tables.values()],
+        next(filter(None, (t.unfair for t in tables.values())), None),
+    )
+    if labelled and not main.unlabelled:  # all of the rows are a fair sample, however they were come to
+        parts[0] = [replace(row, chance=None, is_picked=False) for row in parts[0]]
+    if evaluation and all(is_hidden(row.answer) for row in parts[1]) and not any(is_hidden(r.answer) for r in parts[0]):
+        raise InputError(f"{parts[1][0].place}: Every test label is hidden as -1. Leave out --test-data.")
+    columns = (parts[0] or main.unlabelled)[0].columns
     if name_of(data).lower() not in NAMED:
         warn_of_unread_text(layout, sample)
 
     # A dict's `query` alone is not the question that a `context` was joined to.
     remembered = () if columns.context else tuple(dict(columns.parts)) or (columns.question,)
-    task = Task(instructions.strip(), free_text=free_text, question_columns=remembered, output=output)
+    task = Task(instructions.strip(), free_text=free_text, question_columns=remembered, output=output, renamed=renamed)
+    task = replace(task, **_columns_to_remember(columns, layout))
     has_options = not output and any(row.choices for row in chain(*parts))
-    if labels and isinstance(labels, Mapping) and all(row.choices == tuple(labels) for row in chain(*parts)):
+    if has_options and isinstance(labels, Mapping) and all(row.choices == tuple(labels) for row in chain(*parts)):
         parts, has_options = [_options_as_answers(rows, layout) for rows in parts], False  # the labels, spelt out
     if labels and (free_text or has_options):
         raise InputError("--labels is for rows that have no choices, and cannot be used with --free-text.")
@@ -123,15 +148,19 @@ def load_dataset(
         task = replace(task, free_text=True, tags=known, separator=separator)
         questions = [tags.with_tags(rows, task) for rows in parts]
     else:
-        parts = [list(map(as_one_label, rows)) for rows in parts]
+        parts = [[_renamed(as_one_label(row), renamed) for row in rows] for rows in parts]
         tags.warn_if_joined(() if described else {as_text(row.answer) for row in chain(*parts)})
-        if more_labels and described:
-            parts, described = _with_new_labels(parts, described)
+        if described and (more_labels or labelled):
+            parts, described = _with_new_labels(
+                [without_lone_words(rows, list(described)) for rows in parts], described
+            )
         task = replace(task, labels=answers.fixed_labels(list(chain(*parts)), described))
         questions = [answers.with_labels(rows, task.labels) for rows in parts]
     questions = [_placed(read, rows) for read, rows in zip(questions, parts, strict=True)]
     test_name = None if test_data is None else name_of(test_data)
     read_from = f"questions from {columns.questions_in_words}, answers from {columns.answer!r}"
+    if labelled or not columns.answer:
+        read_from = f"questions from {columns.questions_in_words}"
     weights = {
         question: weight
         for rows, read in zip(parts, questions, strict=True)
@@ -141,11 +170,28 @@ def load_dataset(
     unused = {} if columns.answer == "truth" else unused_columns(parts[0][:MOST_WITH_CELLS])
     hints = split_hints(unused, columns) if test_data is None else []
     unused = {name: cells for name, cells in unused.items() if not is_time(name, cells)}  # old dates will not recur
-    return Dataset(name_of(data), task, questions[0], held_out, read_from, test_name, weights, unfair, 0, unused, hints)
+    picked = frozenset(one for one, row in zip(questions[0], parts[0], strict=True) if row.is_picked)
+    weights = weights or dict.fromkeys(picked, 0.0)
+    unlabelled = [row.question for row in main.unlabelled] if task.has_vocabulary else []
+    if len(unlabelled) > len(parts[0]) / 10 and parts[0] and not weights:
+        hints.append(
+            f"{len(unlabelled):,} rows have no label. The figures hold only if the labelled ones are like them."
+        )
+    described_by = read_from, test_name, weights, unfair, 0, unused, hints
+    return Dataset(name_of(data), task, questions[0], held_out, *described_by, unlabelled, picked)
+
+
+def _columns_to_remember(columns: Columns, layout: InformedLayout) -> dict[str, Any]:
+    """A file from `label` has names of its own, which say nothing of the user's."""
+    if simplified(columns.answer or "") == "truth":
+        return {"answer_column": layout.remembered_answer, "id_column": layout.remembered_id or columns.id or ""}
+    return {"answer_column": columns.answer or "", "id_column": columns.id or ""}
 
 
 def _placed(questions: list[Question], rows: Sequence[Row]) -> list[Question]:
     """With their groups, times and payoffs, where there are columns for those."""
+    if not rows:
+        return questions
     columns, places = rows[0].columns, [row.place for row in rows]
     questions = with_risks(questions, [row.risk for row in rows], places, are_logged=rows[0].guess is not None)
     if not (columns.group or columns.time):
@@ -173,57 +219,9 @@ def _with_new_labels(parts: list[list[Row]], described: dict[str, str]) -> tuple
     return spelt, described | dict.fromkeys(sorted(known[len(described) :]), "")
 
 
-def _rows(
-    records: Iterable[Record], name: str, layout: Layout, labels: Sequence[str], if_blank: str
-) -> tuple[list[Row], str | None]:
-    """The labelled rows; and, if they are demur's own decisions, any reason why they are no fair sample."""
-    rows, unlabelled, decided, blank = [], [], [], []
-    for number, record in enumerate(records, 1):
-        if number > MAX_ROWS:
-            raise InputError(f"{name} has more than the limit of {MAX_ROWS:,} rows. A sample of it is enough.")
-        if own := own_answers(tuple(record.cells)):
-            record = Record(record.place, {name: as_written(cell) for name, cell in record.cells.items()})
-        row = read_row(record, number, layout)
-        row = replace(row, cells=record.cells) if number <= MOST_WITH_CELLS else row
-        if row.columns.answer is None:
-            raise InputError(f"{row.place}: {_no_answer_column(tuple(record.cells), layout)}")
-        if not row.question:
-            blank.append(row)
-            continue
-        is_truth = simplified(row.columns.answer) == "truth"
-        if own and is_truth:
-            row = replace(row, guess=as_text(record.cells[own[-1]]), chance=chance_in(record.cells, row.place))
-            row = row if truth_in(row.answer) else replace(row, answer=None)
-            decided.append(Decided(row.place, record.cells, row.guess or "", row.choices))
-        if as_text(row.answer):
-            rows.append(row)
-        elif if_blank and not is_truth:
-            rows.append(replace(row, answer=if_blank))
-        elif row.answer is None or is_truth:  # people label some rows, and stop
-            unlabelled.append(row.place)
-        else:
-            raise InputError(f"{row.place}: The answer is empty.")
-    if not rows:
-        raise InputError(f"{name} holds no questions{' that have an answer' if unlabelled else ''}.")
-    if blank:
-        warnings.warn(f"Left out the rows of {name} with no text {listed(blank)}.", stacklevel=3)
-    if unlabelled:
-        warnings.warn(f"Left out the rows with no answer ({len(unlabelled):,}), from {unlabelled[0]}.", stacklevel=3)
-    if any(row.guess is None for row in rows):
-        return rows, None
-    truths = right_answers([(row.place, row.answer, row.guess or "") for row in rows], labels)
-    rows = [replace(row, answer=truth) for row, truth in zip(rows, truths, strict=True)]
-    return rows, why_unfair(decided, {row.place: row.answer for row in rows})
-
-
-def _no_answer_column(names: tuple[str, ...], layout: Layout) -> str:
-    own = own_answers(names)
-    if not own or (layout.answer and simplified(layout.answer) not in map(simplified, own)):
-        return f"No answer column among: {', '.join(names)}. Use --answer-column."
-    return (
-        f"These are demur's own decisions, and {layout.answer or own[0]!r} holds what it said, right or wrong. "
-        "Put the right answers in a column called truth, or name your own column with --answer-column."
-    )
+def _renamed(row: Row, renamed: Mapping[str, str]) -> Row:
+    former = as_label(as_text(row.answer), list(renamed)) if renamed else None
+    return replace(row, answer=renamed[former]) if former else row
 
 
 def _options_as_answers(rows: list[Row], layout: Layout) -> list[Row]:

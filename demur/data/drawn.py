@@ -25,12 +25,14 @@ def with_undrawn(rows: Split, dataset: Dataset) -> Split:
     if not (undrawn := [row for row in dataset.questions if not dataset.weights.get(row, 1)]):
         return rows
     use = "The memory learns them, and they are" if rows.known else "They are"
-    warnings.warn(f"{len(undrawn):,} rows have no chance, so are no random sample. {use} in no figure.", stacklevel=2)
+    if others := sum(row not in dataset.picked or not rows.known for row in undrawn):
+        warnings.warn(f"{others:,} rows have no chance, so are no random sample. {use} in no figure.", stacklevel=2)
     if not rows.known:
         return rows
     digest = dataset.task.digest
     taken = set(map(digest, (*rows.known, *rows.disputed, *rows.test, *rows.certify)))
-    taken |= {row.group for row in (*rows.test, *rows.certify) if row.group}
+    unlearnt = (*rows.test * (not rows.learns_test), *rows.certify * (not rows.learns_certify))
+    taken |= {row.group for row in unlearnt if row.group}
     groups = shuffled_groups([row for row in undrawn if taken.isdisjoint((digest(row), row.group))], dataset.task, 0)
     return replace(rows, known=[*rows.known, *sort_by_agreement(in_traffic_order(groups), dataset.task, 0)[0]])
 

@@ -35,4 +35,5 @@ def read_module_requests(source: Any, layout: Layout, program: Any, risk: Risk) 
         except InputError as error:
             raise InputError(f"{place}: {error}") from None
         columns = {name: cell for name, cell in cells.items() if name != "id"}
-        yield Request(as_text(cells.get(id_column)) or str(number), inputs, [], stakes, columns)
+        own_id = as_text(cells.get(id_column))
+        yield Request(own_id or str(number), inputs, [], stakes, columns, own_id=own_id)

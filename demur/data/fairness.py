@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from demur.cells import as_text, simplified
+from demur.cells import as_text
 from demur.console import say
 from demur.data.rows import as_list
-from demur.data.truth import as_label, chance_in
+from demur.data.truth import as_label, cell_named, chance_in
 from demur.percentages import read_number
 from demur.question import normalised_match, option_keys
 
@@ -34,7 +34,7 @@ class Picking(NamedTuple):
 
 
 def picking_in(cells: Mapping[str, Any]) -> Picking | None:
-    found = re.fullmatch(r"(\d+) of rows (\d+) to (\d+)", _cell(cells, "drawn").lower())
+    found = re.fullmatch(r"(\d+) of rows (\d+) to (\d+)", cell_named(cells, "drawn").lower())
     return Picking(*map(int, found.groups())) if found else None
 
 
@@ -74,13 +74,15 @@ def why_unfair(decided: Sequence[Decided], truths: Mapping[str, Any]) -> str | N
     drawn = [row for row in decided if chance_in(row.cells, row.place)]
     rows = drawn or decided
     wrong = np.array([_is_wrong(row, truths[row.place]) if row.place in truths else np.nan for row in rows], float)
+    if not any(row.guess for row in rows):  # with no guesses to go by, only the chances can speak
+        return None
     pickings = {picking for row in rows if (picking := picking_in(row.cells))}
     is_whole = bool(drawn) and sum(picking.picked for picking in pickings) <= len(drawn)
     if not is_whole and only_mistakes(wrong):
         return ONLY_MISTAKES
-    if not drawn and all(_cell(row.cells, "action") == "refuse" for row in rows):
+    if not drawn and all(cell_named(row.cells, "action") == "refuse" for row in rows):
         return "only refusals are labelled"
-    confidence = np.array([read_number(_cell(row.cells, "confidence"))[0] for row in rows])
+    confidence = np.array([read_number(cell_named(row.cells, "confidence"))[0] for row in rows])
     if not (why := why_uneven(confidence, np.array([row.guess for row in rows]), wrong)) and not drawn:
         say(NOT_DRAWN)
     return why
@@ -90,7 +92,3 @@ def _is_wrong(row: Decided, truth: object) -> bool:
     by_key = dict(zip(option_keys(len(row.choices)), row.choices, strict=True))
     accepted = [as_text(one) for one in as_list(by_key.get(as_text(truth).upper(), as_text(truth)))]
     return not as_label(row.guess, accepted) and not normalised_match(row.guess, accepted)
-
-
-def _cell(cells: Mapping[str, Any], name: str) -> str:
-    return next((as_text(cell) for column, cell in cells.items() if simplified(column) == name), "")

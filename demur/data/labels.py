@@ -37,6 +37,12 @@ def read_labels(labels: Labels, layout: Layout) -> dict[str, str]:
     return described
 
 
+def with_new_names(described: Mapping[str, str], renamed: Mapping[str, str]) -> dict[str, str]:
+    """Where two are merged, the one that keeps its name keeps its description."""
+    today = {renamed.get(name, name): meaning for name, meaning in described.items()}
+    return {name: described.get(name) or meaning for name, meaning in today.items()}
+
+
 def _meaning(others: Mapping[str, str], path: object) -> str:
     if usual := [name for name in MEANINGS if name in others]:
         return others[usual[0]]

@@ -11,7 +11,7 @@ import dspy
 
 from demur.cells import as_text as cell_text
 from demur.console import say
-from demur.data.columns import Layout, own_answers
+from demur.data.columns import Layout, is_sample, own_answers
 from demur.data.dataset import Dataset, read_labels, weights_of
 from demur.data.example_row import ExampleRow, Metric
 from demur.data.examples import read_fields
@@ -168,7 +168,7 @@ def _examples(source: Any, module: dspy.Module, outputs: Sequence[str], layout: 
     if isinstance(source, str | os.PathLike) or hasattr(source, "columns"):
         required = [name for name, is_required in declared.items() if is_required]
         records = list(read_fields(source, layout, required, [*declared, *outputs, "answer", "id", "truth", "risk"]))
-        is_own = bool(records and own_answers(tuple(records[0].cells)))
+        is_own = bool(records and any(is_it(tuple(records[0].cells)) for is_it in (own_answers, is_sample)))
         if is_own and len(outputs) > 1:
             raise InputError(f"{records[0].place}: {OWN_DECISIONS}")
         source = _labelled(records, outputs[0]) if is_own else [cells for _, cells in records]
@@ -181,7 +181,9 @@ def _examples(source: Any, module: dspy.Module, outputs: Sequence[str], layout: 
 def _labelled(decisions: Sequence[Record], output: str) -> list[dict[str, Any]]:
     """In a file of demur's own decisions, only `truth` says what is right."""
     filled = [Record(place, {name: as_written(cell) for name, cell in cells.items()}) for place, cells in decisions]
-    if not (filled := [row for row in filled if truth_in(row.cells.get("truth"))]):
+    if not (
+        filled := [row for row in filled if truth_in(row.cells.get("truth"), [as_text(row.cells.get("best_guess"))])]
+    ):
         raise InputError(f"{decisions[0].place}: These are demur's own decisions. Put the right answers in `truth`.")
     truths = right_answers([(place, cells["truth"], str(cells.get("best_guess") or "")) for place, cells in filled], ())
     decided = [Decided(place, cells, as_text(cells.get("best_guess"))) for place, cells in decisions]

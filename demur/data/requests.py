@@ -24,6 +24,7 @@ class Request:
     risk: Risk
     columns: dict[str, Any] = field(default_factory=dict)  # the row as it came, less its id
     read_from: str = ""  # the column or columns of the question, in words
+    own_id: str | None = None  # `id`, unless that is only the row's number
 
 
 def read_requests(source: Any, layout: Layout, task: Task, risk: Risk | None) -> Iterator[Request]:
@@ -31,7 +32,7 @@ def read_requests(source: Any, layout: Layout, task: Task, risk: Risk | None) ->
 
     A row with no text has the question "".
     """
-    layout = InformedLayout.of(layout, remembered=task.question_columns)
+    layout = InformedLayout.for_task(layout, task)
     records, evaluation = read_source(source, layout, max_bytes=None)
     sample, records = sampled(evaluation or records)
     layout = without_ids(layout, sample)
@@ -47,7 +48,8 @@ def read_requests(source: Any, layout: Layout, task: Task, risk: Risk | None) ->
         except InputError as error:
             raise InputError(f"{row.place}: {error}") from None
         columns = {name: cell for name, cell in record.cells.items() if name != row.columns.id or name.lower() != "id"}
-        yield Request(row.id, row.question, choices, stakes, columns, row.columns.questions_in_words)
+        own_id = as_text(record.cells[row.columns.id]) if row.columns.id else None
+        yield Request(row.id, row.question, choices, stakes, columns, row.columns.questions_in_words, own_id)
         blank += [row] * (not row.question)
     if blank:
         warnings.warn(f"The rows with no text go to a person, as failures {listed(blank)}.", stacklevel=2)

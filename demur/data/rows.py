@@ -27,6 +27,8 @@ class Row:
     columns: Columns
     guess: str | None = None  # demur's own, in a file of its decisions
     chance: float | None = None  # of being picked, where `demur label` drew it
+    is_picked: bool = False  # for what it would teach, by its text alone
+    is_new_label: bool = False  # as the person who labelled it said
     group: str = ""
     time: str = ""
     cells: Mapping[str, Any] | None = None  # kept for the first rows

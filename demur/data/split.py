@@ -41,14 +41,23 @@ class Split:
     disputed: list[Question] = field(default_factory=list)  # likewise, where its copies disagree: only to calibrate on
     later: list[Question] = field(default_factory=list)  # the newest rows, which a memory learns once it is tested
     learns_test: bool = False  # whether `known` has the test rows, so that each must be held out to be scored
+    learns_certify: bool = False  # likewise
+    old: list[Question] = field(
+        default_factory=list
+    )  # in a refit: those of the known rows that are not new, nor certify
 
     @property
     def sizes(self) -> Sizes:
         return Sizes(len(self.train), len(self.validation), len(self.test))
 
+    @property
+    def judging(self) -> list[Question]:
+        """The rows that a memory learns, though they test it or its cap."""
+        return [*self.test * self.learns_test, *self.certify * self.learns_certify]
+
     def tested(self, task: Task) -> Callable[[Question], bool]:
         """Whether a known row is a test row, or in a group with one. No choice may see those."""
-        names = {name for row in self.test * self.learns_test for name in (task.digest(row), task.group_of(row))}
+        names = {name for row in self.judging for name in (task.digest(row), task.group_of(row))}
         return lambda row: bool(names) and (row.group in names or task.digest(row) in names)
 
     def cut(self, sizes: Sizes) -> "Split":
@@ -64,6 +73,7 @@ def split(
     *,
     if_spare: int = 0,
     for_memory: bool = False,
+    learns_certify: bool = False,
     validation_rows: Sequence[Question] | None = None,
 ) -> Split:
     """Copies of a question stay on one side, and the first rows of a split, however many, are a fair sample.
@@ -134,7 +144,11 @@ def split(
     rows_used = Split(train, validation, test[: most.test], overlap, newest_to_certify if is_timed else certify, shares)
     if not for_memory:
         return rows_used
-    unseen = set() if is_timed else {name for row in certify for name in (task.digest(row), task.group_of(row))}
+    unseen = (
+        set()
+        if is_timed or learns_certify
+        else {name for row in certify for name in (task.digest(row), task.group_of(row))}
+    )
     learnable = [row for group in (*judged, *tested, *frequent, *shown, *groups) for row in group]
     learnable = [row for row in learnable if not is_held_out(row)]
     if unseen:
@@ -142,6 +156,7 @@ def split(
     known, disputed = sort_by_agreement(learnable, task, seed)
     later = sort_by_agreement([*test, *newest_to_certify], task, seed)[0] if is_timed else []
     rows_used = replace(rows_used, later=later, learns_test=dataset.held_out is None)
+    rows_used = replace(rows_used, learns_certify=learns_certify and not is_timed)
     return replace(rows_used, known=known or disputed, disputed=disputed if known else [])
 
 

@@ -15,6 +15,7 @@ from demur.data.columns import Layout, choices_among
 from demur.data.header import header_among, width
 from demur.errors import InputError
 from demur.question import MAX_QUESTION_CHARACTERS
+from demur.spreadsheet import CHOICES
 
 HEADER_WITHIN = 50  # rows: titles and notes may stand above the header
 MMLU_COLUMNS = ("question", "A", "B", "C", "D", "answer_key")
@@ -224,7 +225,10 @@ def _excel(path: Path, layout: Layout) -> Iterator[Record]:
         if layout.sheet:
             sheets = [sheet for sheet in book if sheet.title == layout.sheet]
         else:
-            sheets = [s for s in book if header_among([row for _, row in _head(rows(s))], layout) is not None]
+            own = (sheet for sheet in book if sheet.title != CHOICES)
+            sheets = [
+                sheet for sheet in own if header_among([row for _, row in _head(rows(sheet))], layout) is not None
+            ]
             sheets = sheets or book.worksheets[:1]
         if len(sheets) != 1:
             raise InputError(f"{path} has the sheets {', '.join(book.sheetnames)}. Choose one with --sheet.")

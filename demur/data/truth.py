@@ -1,7 +1,8 @@
 """What people write in the `truth` column beside demur's decisions: a label in any spelling, or a mark."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from demur.cells import as_text, simplified
@@ -14,12 +15,34 @@ SPELLINGS = {
     **dict.fromkeys(("0", "0.0", "false", "f", "no", "n", "wrong", "incorrect"), 0.0),
 }
 VERDICTS = ("right", "wrong", "correct", "incorrect")
+HESITATIONS = {"na", "nan", "null", "skip", "skipped", "pass", "unsure", "notsure", "unclear", "uncertain", "unknown"}
+HESITATIONS |= {"dontknow", "idontknow", "idk", "canttell", "cannottell", "noidea", "tbd", "todo", "later"}
+IS_A_HESITATION, IS_A_LONE_WORD = "says that nobody could tell", "is no label, and is used only once"
+PICKED = "picked"  # in the column `drawn`
+MOST_NAMED = 5
 
 
-def truth_in(cell: object) -> str:
-    """Empty for `?` or a dash, which people write where they cannot tell."""
+def truth_in(cell: object, answers: Collection[str] = ()) -> str:
+    """Empty for what people write where they cannot tell, such as `?` or `skip`, unless that is one of `answers`."""
     text = as_text(cell)
-    return text if text.strip("?-–—.… ") else ""
+    is_hesitation = simplified(text) in HESITATIONS and not as_label(text, list(answers))
+    return text if text.strip("?-–—.… ") and not is_hesitation else ""
+
+
+def lone_words(truths: Sequence[str], labels: Sequence[str], declared: Collection[str] = ()) -> set[str]:
+    """Those that are no label and are used just once, and so are more likely a slip or a remark than a new label."""
+    unknown = {truth for truth in set(truths) if not as_label(truth, [*labels, *declared])}
+    uses = Counter(simplified(truth) for truth in truths if truth in unknown)
+    return {truth for truth in unknown if uses[simplified(truth)] == 1}
+
+
+def left_out(words: Collection[str], why: str) -> str:
+    listed = ", ".join(repr(word[:40]) for word in sorted(set(words))[:MOST_NAMED])
+    return f"Left out the rows whose truth {why} ({len(words):,}): {listed}{', …' * (len(set(words)) > MOST_NAMED)}."
+
+
+def cell_named(cells: Mapping[str, Any], name: str) -> str:
+    return next((as_text(cell) for column, cell in cells.items() if simplified(column) == name), "")
 
 
 def are_marks(truths: Sequence[str], answers: Sequence[str]) -> bool:
@@ -44,7 +67,7 @@ def as_label(truth: str, labels: Sequence[str]) -> str | None:
 
 def chance_in(cells: Mapping[str, Any], place: str) -> float | None:
     """That the row had of being picked; None for one that `demur label` did not draw."""
-    written = next((as_text(cell) for name, cell in cells.items() if simplified(name) == "chance"), "")
+    written = cell_named(cells, "chance")
     chance = read_number(written)[0] if written else None
     if chance is not None and not 0 < chance <= 1:
         raise InputError(

@@ -44,6 +44,9 @@ def as_draw(
     elif (blank := int(np.sum(~kept & at_stake))) and not np.nansum(wrong):
         notes.append(f"{path} marks no mistake, and {blank:,} answers are blank. If those are the mistakes, mark them.")
     frame = _recorded(pickings, rows, traffic) or _guessed(places[kept], len(traffic))
+    frame = slice(
+        min(frame.start, int(places[0])), max(frame.stop, int(places[-1]) + 1)
+    )  # the log may have been sorted
     weights = np.array([chance[at] for at in places])
     return Draw(frame, places[kept], weights[kept], payoff[kept], wrong[kept]), notes
 

@@ -1,15 +1,18 @@
 """Join labelled files to the log, and work out what each labelled decision earned."""
 
+import math
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from pathlib import Path
 
 import numpy as np
 
+from demur.cells import id_key
 from demur.data.answers import label_key
 from demur.data.columns import choices_among
+from demur.data.fairness import picking_in
 from demur.data.rows import as_list
 from demur.data.tables import as_text
 from demur.data.tags import as_answer
@@ -20,13 +23,13 @@ from demur.monitoring.labelled import Label, as_option
 from demur.monitoring.logs import Logged
 from demur.monitoring.measure import Draw
 from demur.monitoring.shipped import Shipped
-from demur.monitoring.traffic import Traffic, id_key, keys_of, with_new_label
+from demur.monitoring.traffic import Found, Traffic, keys_of, with_new_label
 from demur.payoffs import LabelRisk
 from demur.percentages import read_number
 from demur.question import NOT_PRESENT, Matcher, Question, is_absent
 from demur.spreadsheet import as_written
 
-Found = Sequence[tuple[int, Logged]]  # decisions, each with its place in the traffic
+FEWEST_OUTCOMES, MOST_OPEN = 30, 0.5  # for an export to speak for its stretch of the log: rows, and the share it lacks
 
 
 @dataclass
@@ -45,10 +48,9 @@ def grade(
     match: Matcher | None = None,
 ) -> Graded:
     graded, judged, drawn = Graded(), dict[int, tuple[bool, Label]](), set[int]()
-    joined = {path: join(labels, found) for path, labels in files.items()}
-    for path in sorted(files, key=lambda path: max((at for at, _, _ in joined[path]), default=0)):
-        rows = joined[path]
-        if lost := len(files[path]) - len(rows):
+    parts = [(path, part, join(part, found)) for path, labels in files.items() for part in _by_draw(labels)]
+    for path, part, rows in sorted(parts, key=lambda one: max((at for at, _, _ in one[2]), default=0)):
+        if lost := len(part) - len(rows):
             graded.notes.append(f"{lost:,} rows of {path} are not among this log's decisions, and were left out.")
         filled = [(at, row, label) for at, row, label in rows if label.truth and not row.has_failed]
         answers = [*shipped.task.vocabulary, *(row.guess for _, row, _ in filled)]
@@ -62,6 +64,12 @@ def grade(
             outcomes[at] = _earned(row, right, truth), float(not right)
         is_everything = len(outcomes) == np.sum(~traffic.failed)  # all of the log is a fair sample of it
         chance = {at: one for at, _, label in rows if (one := 1 if is_everything else label.chance) and at not in drawn}
+        if not is_everything and rows and rows[0][2].is_outcome and (stretch := _stretch_of(outcomes, traffic)):
+            chance = dict.fromkeys(set(stretch) - drawn, 1.0)
+            graded.notes.append(
+                f"{path} has the outcomes of {len(outcomes):,} of the {len(stretch):,} decisions in its stretch of the "
+                "log. The figures hold if the others are like them, and if people correct a wrong label when they see one."
+            )
         if others := [at for at in outcomes if at not in chance and at not in drawn]:
             graded.other_labels += len(others)
             graded.notes.append(
@@ -71,13 +79,31 @@ def grade(
         if not chance.keys() & outcomes.keys():
             graded.notes += [] if outcomes or lost else [f"Nobody has filled in the truth column of {path} yet."]
             continue
-        draw, notes = as_draw(path, rows, len(files[path]), chance, outcomes, traffic)
+        draw, notes = as_draw(path, rows, len(part), chance, outcomes, traffic)
         graded.draws += [draw] if draw else []
         graded.other_labels += 0 if draw else len(chance.keys() & outcomes.keys())
         graded.notes += notes
         drawn |= chance.keys() & outcomes.keys()
     graded.notes += _new_label_notes(graded.new_labels, shipped)
     return graded
+
+
+def _by_draw(labels: Sequence[Label]) -> list[list[Label]]:
+    """One file may hold several samples, and further rows."""
+    draws = defaultdict(list)
+    for label in labels:
+        draws[picking_in(label.cells)].append(label)
+    return list(draws.values())
+
+
+def _stretch_of(outcomes: Collection[int], traffic: Traffic) -> list[int]:
+    """The decisions from the first of these to the last, unless these are too few of them to be more than complaints."""
+    stretch = [
+        at
+        for at in range(min(outcomes, default=0), max(outcomes, default=-1) + 1)
+        if not math.isnan(traffic.confidence[at])
+    ]
+    return stretch if len(outcomes) >= max(FEWEST_OUTCOMES, (1 - MOST_OPEN) * len(stretch)) else []
 
 
 def join(labels: Sequence[Label], found: Found) -> list[tuple[int, Logged, Label]]:

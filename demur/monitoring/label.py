@@ -1,31 +1,29 @@
 """Pick the rows of a log that are most worth a person's time."""
 
-import json
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from demur.data.columns import Layout, simplified
+from demur.data.columns import ID_NAMES, Layout, simplified
 from demur.data.fairness import Picking
+from demur.data.joining import File, as_paths
 from demur.errors import InputError
-from demur.files import replacing
 from demur.monitoring import sampling
 from demur.monitoring.grading import join, key_of
-from demur.monitoring.labelled import read_labelled, truth_column
-from demur.monitoring.logs import LogFile, Logged
+from demur.monitoring.labelled import read_labelled
+from demur.monitoring.logs import LogFile
+from demur.monitoring.sheet import Cells, check_out, write_sheet
 from demur.monitoring.shipped import open_shipped
-from demur.monitoring.traffic import keeping, tabulate
-from demur.programs.decision import flat
-from demur.question import NOT_PRESENT, Task
+from demur.monitoring.traffic import Traffic, read_traffic
+from demur.programs.decision import FIELDS, OF_STAGES, WHERE_KNOWN, flat
+from demur.programs.decision_log import OWN_NAMES
+from demur.question import Task
 from demur.risk import RiskLike
-from demur.spreadsheet import as_csv, write_workbook
 
-File = str | os.PathLike[str]
-ADDED = ("log_row", "truth", "chance", "drawn")
+ADDED = ("log_row", "truth", "chance", "drawn", "new_label")
+MARKED = ("answer", "best_guess", "prediction")
 
 
 @dataclass(frozen=True)
@@ -71,81 +69,79 @@ def label(
     if count < 1 or seed < 0 or (last is not None and last < 1):
         raise InputError("--count and --last are from 1, and --seed is from 0.")
     outputs = open_shipped(program)
-    shipped, tasks = outputs[0], [one.task for one in outputs]
-    _check_out(path, [Path(log), Path(program), *earlier], layout, tasks)
-    sources, found = [LogFile(Path(log), one, risk, layout) for one in outputs], list[list[tuple[int, Logged]]]()
-    done = [[one for file in earlier for one in read_labelled(file, layout, task) if one.truth] for task in tasks]
-    traffics = []
-    for source, labels in zip(sources, done, strict=True):
-        found.append([])
-        traffics.append(tabulate(keeping(source.decisions(), set(map(key_of, labels)), found[-1]), source.shipped))
-    left = np.arange(len(traffics[0]))[-(last or 0) :]
-    unlabelled = np.setdiff1d(left, [at for pair in zip(done, found, strict=True) for at, _, _ in join(*pair)])
-    traffics = [traffic[unlabelled] for traffic in traffics]
-    if not len(traffic := traffics[0]):
-        why = f" Its {source.of_others:,} rows are another program's." if source.of_others and not len(left) else ""
-        raise InputError(f"{log} holds no decisions to label.{why}")
+    tasks = [one.task for one in outputs]
+    check_out(path, [Path(log), Path(program), *earlier], layout, tasks)
+    sources = [LogFile(Path(log), one, risk, layout) for one in outputs]
+    traffics = unlabelled(sources, earlier, last)
+    if not len(traffics[0]):
+        others = sources[0].of_others
+        raise InputError(
+            f"{log} holds no decisions to label." + f" {others:,} rows are another program's." * bool(others)
+        )
+    picked, rows = sample(sources[0], traffics, count, seed)
+    write_sheet(path, rows, shown_columns(rows, tasks[0]), tasks)
+    has_answers = not outputs[0].policy and any(column.endswith("best_guess") for row in rows for column in row)
+    answered = np.all([one.answered[picked] for one in traffics], axis=0)
+    return Picked(path, len(rows), int(answered.sum()), len(traffics[0]), _asks_for(tasks, has_answers))
 
-    chance = np.mean([sampling.chances(one, count) for one in traffics], axis=0)
-    picked = sampling.draw(chance, np.random.default_rng(seed))
-    numbers = traffic.number[picked].astype(int).tolist()
-    wanted, drawn = set(numbers), str(Picking(len(numbers), int(traffic.number[0]), int(traffic.number[-1])))
-    cells = {number: flat(record.cells) for number, record in enumerate(source.records(), 1) if number in wanted}
-    columns = list(dict.fromkeys(column for number in sorted(wanted) for column in cells[number]))
-    truths = list(map(truth_column, tasks))
-    taken = set(map(simplified, (*ADDED, *truths)))
-    header = [f"input_{column}" if simplified(column) in taken else column for column in columns]
-    rows: list[list[Any]] = [
-        [
-            number,
-            *[""] * len(truths),
-            *(_cell(cells[number].get(column)) for column in columns),
-            float(f"{one:.6g}"),
-            drawn,
+
+def unlabelled(sources: Sequence[LogFile], labelled: Sequence[Path], last: int | None) -> list[Traffic]:
+    """For each output, those of the `last` decisions that have no label yet."""
+    traffics, done = [], list[int]()
+    for source in sources:
+        labels = [
+            one for file in labelled for one in read_labelled(file, source.layout, source.shipped.task) if one.truth
         ]
-        for number, one in zip(numbers, chance[picked], strict=True)
+        traffic, found = read_traffic(source.decisions(), source.shipped, set(map(key_of, labels)))
+        traffics.append(traffic)
+        done += [at for at, _, _ in join(labels, found)]
+    left = np.setdiff1d(np.arange(len(traffics[0]))[-(last or 0) :], done)
+    return [traffic[left] for traffic in traffics]
+
+
+def sample(source: LogFile, traffics: Sequence[Traffic], count: int, seed: int) -> tuple[np.ndarray, list[Cells]]:
+    """The places that are drawn, and their rows for the file."""
+    chance, numbers = (
+        np.mean([sampling.chances(one, count) for one in traffics], axis=0),
+        traffics[0].number.astype(int),
+    )
+    picked = sampling.draw(chance, np.random.default_rng(seed))
+    drawn, rows = (
+        str(Picking(len(picked), int(numbers[0]), int(numbers[-1]))),
+        rows_at(source, numbers[picked].tolist()),
+    )
+    return picked, [
+        {**row, "chance": float(f"{one:.6g}"), "drawn": drawn} for row, one in zip(rows, chance[picked], strict=True)
     ]
-    _write(path, [["log_row", *truths, *header, "chance", "drawn"], *rows])
-    has_answers = not shipped.policy and any(column.endswith("best_guess") for column in columns)
+
+
+def rows_at(source: LogFile, numbers: Sequence[int]) -> list[Cells]:
+    """Those rows of the log, flat, and with no column that could be taken for one of the file's own."""
+
+    def renamed(column: str) -> str:
+        return f"input_{column}" if simplified(column.rpartition(".")[2]) in map(simplified, ADDED) else column
+
+    wanted = set(numbers)
+    cells = {number: flat(record.cells) for number, record in enumerate(source.records(), 1) if number in wanted}
+    return [{"log_row": n} | {renamed(column): cell for column, cell in cells[n].items()} for n in numbers]
+
+
+def shown_columns(rows: Sequence[Cells], task: Task) -> list[str]:
+    """The id, and then what a person must read. A policy's guess is among that, since its truth is a mark."""
+    columns = dict.fromkeys(column for row in rows for column in row)
+    ids = [column for name in ("requestid", *ID_NAMES) for column in columns if simplified(column) == name]
+    ours = {*OWN_NAMES, *FIELDS, *WHERE_KNOWN, *OF_STAGES, *ADDED, "log_id", "prediction", "to_review"}
+    ours |= {column for column in columns if column.rpartition(".")[2] in ours}
+    is_marked = not (task.vocabulary or task.free_text or "choices" in columns)
+    read = [
+        column for column in columns if column not in ids and (column not in ours or (is_marked and column in MARKED))
+    ]
+    return [*(ids[:1] or ["log_row"]), *read]
+
+
+def _asks_for(tasks: Sequence[Task], has_answers: bool) -> str:
     asks_for = "the right label" if all(task.labels for task in tasks) else "the right answer" if has_answers else ""
     asks_for = asks_for or "1 where the answer or best guess was right, and 0 where it was wrong"
     if separators := [task.separator or "|" for task in tasks if task.tags]:
         asks_for += f", with {separators[0]} between labels"
-    if separators or shipped.task.output:
-        asks_for += f", or {NOT_PRESENT}"
-    answered = np.all([one.answered[picked] for one in traffics], axis=0)
-    return Picked(path, len(picked), int(answered.sum()), len(traffic), asks_for)
-
-
-def as_paths(files: File | Sequence[File] | None) -> list[Path]:
-    return [Path(files)] if isinstance(files, str | os.PathLike) else list(dict.fromkeys(map(Path, files or ())))
-
-
-def _check_out(path: Path, inputs: Sequence[Path], layout: Layout, tasks: Sequence[Task]) -> None:
-    if path.is_dir() or path.suffix.lower() not in (".csv", ".xlsx"):
-        raise InputError(f"--out {path} must name a .csv or .xlsx file.")
-    if not path.exists():
-        return
-    if any(one.exists() and path.samefile(one) for one in inputs):
-        raise InputError(f"--out {path} would overwrite an input. Name another file.")
-    try:
-        is_spare = not any(one.truth for task in tasks for one in read_labelled(path, layout, task))
-    except InputError:
-        is_spare = False
-    if not is_spare:
-        raise InputError(f"--out {path} already holds labels or other work, which would be lost. Name another file.")
-
-
-def _cell(value: object) -> object:
-    return json.dumps(value, ensure_ascii=False, default=str) if isinstance(value, list | dict) else value
-
-
-def _write(path: Path, rows: Sequence[Sequence[object]]) -> None:
-    try:
-        with replacing(path) as scratch:
-            if path.suffix.lower() == ".xlsx":
-                write_workbook(scratch, rows)
-            else:  # without the mark of utf-8-sig, Excel misreads anything but ASCII
-                scratch.write_text(as_csv(rows), encoding="utf-8-sig", errors="backslashreplace", newline="")
-    except OSError as error:
-        raise InputError(f"Cannot write --out {path}: {error.strerror}.") from None
+    return asks_for + ", or none" * bool(separators or tasks[0].output)

@@ -61,8 +61,10 @@ class LogFile:
     shipped: Shipped
     risk: RiskLike | None = None
     layout: Layout = Layout()  # noqa: RUF009  # it is frozen
+    takes_earlier: bool = True  # whether the rows of the programs that this one was refitted from count
     torn: int = 0
     of_others: int = 0
+    of_earlier: int = 0
 
     def records(self) -> Iterator[Record]:
         """The rows as they stand in the file."""
@@ -78,7 +80,8 @@ class LogFile:
         return read_file(self.path, NamedColumns(wanted=wanted, encoding=self.layout.encoding, sheet=self.layout.sheet))
 
     def decisions(self) -> Iterator[Logged]:
-        self.of_others, policy, usual = 0, self.shipped.policy, self.shipped.risk
+        self.of_others = self.of_earlier = 0
+        policy, usual = self.shipped.policy, self.shipped.risk
         output = self.shipped.task.output
 
         def given(risk: Risk) -> Risk:
@@ -112,10 +115,13 @@ class LogFile:
         """This program's rows, with their cells under demur's names."""
         for number, (place, given) in enumerate(self.records(), 1):
             cells = named_cells(given, self.shipped.task)
-            if cells.get("program", self.shipped.checksum) != self.shipped.checksum and _is_checksum(cells["program"]):
-                self.of_others += 1
-            else:
+            program = cells["program"] if _is_checksum(cells.get("program")) else self.shipped.checksum
+            is_earlier = program != self.shipped.checksum and program in self.shipped.ancestors
+            self.of_earlier += is_earlier
+            if program == self.shipped.checksum or (is_earlier and self.takes_earlier):
                 yield number, Record(place, cells)
+            else:
+                self.of_others += not is_earlier
 
     def _own_records(self) -> Iterator[Record]:
         with self.path.open("rb") as file:
@@ -140,6 +146,8 @@ def named_cells(given: Mapping[str, Any], task: Task) -> dict[str, Any]:
             if key.casefold().startswith(opening)
         }
         cells = {name: cell for name, cell in cells.items() if name not in (*OF_EACH_FIELD, "truth")} | own
+    if task.renamed and (guess := as_text(as_written(cells.get("best_guess")))) in task.renamed:
+        cells["best_guess"] = task.renamed[guess]
     if "best_guess" in cells and (task.output or task.tags):
         guess = as_written(cells["best_guess"])
         cells["best_guess"] = as_answer(guess, task) if task.tags else as_text(guess) or NOT_PRESENT

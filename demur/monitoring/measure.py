@@ -58,11 +58,12 @@ def against_the_cap(traffic: Traffic, draws: Sequence[Draw], cap: float) -> floa
 
 
 def against_the_promise(traffic: Traffic, draws: Sequence[Draw], promise: Promise | None) -> float:
-    """The evidence that the mean payoff is under the low end of the interval that the report gave."""
+    """The evidence that the mean payoff is under the low end of the report's interval, or under people alone."""
     bets = []
     for draw in draws:
         frame, rows = traffic[draw.frame], traffic[draw.rows]
         times = np.where(rows.usual_risk, _allowance(frame[frame.usual_risk], promise), UNPROMISED)
+        times = np.minimum(times, _allowed_by_people(frame))
         columns = rows.best - draw.payoff, times * _expected_loss(rows), rows.best - rows.worst, draw.chance
         bets.append(_bet(*(column[rows.at_stake] for column in columns)))
     return _evidence(bets)
@@ -126,6 +127,14 @@ def _allowance(frame: Traffic, promise: Promise | None) -> float:
     # The log is a sample too: by chance, more of it may have been refused.
     margin = math.hypot(promise.payoff - promise.at_least, 1.96 * frame.best.std() / math.sqrt(len(frame)))
     return max(float((frame.best.mean() - promise.payoff + margin) / _expected_loss(frame).mean()), 0.1)
+
+
+def _allowed_by_people(frame: Traffic) -> float:
+    """How many times their expected loss these rows may lose, and still earn what people alone do."""
+    rated = frame[~frame.failed]
+    if not rated.at_stake.any():
+        return math.inf
+    return max(float((rated.best - rated.refusing)[rated.at_stake].sum() / _expected_loss(rated).sum()), 0.1)
 
 
 def _bet(lost: np.ndarray, allowed: np.ndarray, span: np.ndarray, chance: np.ndarray) -> np.ndarray:

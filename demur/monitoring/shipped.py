@@ -1,6 +1,7 @@
 """What is being watched, read from its files alone: with no model, embedder or code of the user's."""
 
 import json
+import math
 import os
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -24,6 +25,7 @@ class Promise:
     at_least: float
     coverage: float
     error_rate: float | None
+    at_most: float = math.inf
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,7 @@ class Shipped:
     policy: Policy | None = None
     has_own_judge: bool = False  # so an answer that differs from the truth may still be right
     share: float = 1.0  # of the chance of a false alarm, which a program's outputs divide among them
+    ancestors: tuple[str, ...] = ()  # the checksums of the programs that it was refitted from
 
     @property
     def kind(self) -> str:
@@ -56,9 +59,10 @@ def open_shipped(path: str | os.PathLike[str]) -> list[Shipped]:
     programs, outputs = fields_file.from_state(state, name), []
     report = _report_of(Path(path) if Path(path).is_dir() else Path(path).parent, state["checksum"])
     for output, saved in programs.items():
-        promise = _promised(report.get("fields", {}).get(output, {}) if output else report, saved.stakes)
+        promise = promise_in(report.get("fields", {}).get(output, {}) if output else report, saved.stakes)
         kept = saved.stakes, saved.caps or Caps(), saved.reference, promise, saved.task
-        outputs.append(Shipped(name, state["checksum"], *kept, None, bool(report.get("own_judge")), 1 / len(programs)))
+        more = bool(report.get("own_judge")), 1 / len(programs), saved.ancestors
+        outputs.append(Shipped(name, state["checksum"], *kept, None, *more))
     return outputs
 
 
@@ -70,14 +74,17 @@ def _report_of(folder: Path, checksum: str) -> dict[str, Any]:
     return {}
 
 
-def _promised(report: dict[str, Any], risk: Risk) -> Promise | None:
+def promise_in(report: dict[str, Any], risk: Risk) -> Promise | None:
     """A program holds nothing of its test split, so its promise is in the report that was written with it."""
+    if "promise" in report:
+        return Promise(**report["promise"])
     if "methods" not in report or "unfair" in report:
         return None
     score = report.get("all_test_rows") or report["methods"]["compiled"]
     answered = score["correct"] + score["wrong"]
     errors = score["wrong"] / answered if answered else None
-    return Promise(score["payoff"], score["interval"][0] * risk.unit, answered / score["n"], errors)
+    at_least, at_most = (end * risk.unit for end in score["interval"])
+    return Promise(score["payoff"], at_least, answered / score["n"], errors, at_most)
 
 
 def _of_policy(policy: Policy, name: str, checksum: str) -> Shipped:

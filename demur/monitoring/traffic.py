@@ -1,25 +1,29 @@
 """A log as columns of numbers. It holds no text, so a million rows take about 100 MB."""
 
 import math
+import warnings
 from array import array
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from datetime import UTC, datetime
 from functools import lru_cache
 
 import numpy as np
 
-from demur.data.tables import as_text
+from demur.cells import as_text, id_key
+from demur.data.times import as_times
 from demur.errors import InputError
 from demur.monitoring.logs import Logged, nested
 from demur.monitoring.shipped import Shipped
 from demur.payoffs import LabelRisk
 from demur.risk import Risk
 
+Found = Sequence[tuple[int, Logged]]  # decisions, each with its place in the traffic
+
 
 @dataclass(frozen=True)
 class Traffic:
-    """In the log's order. What a row does not have is NaN."""
+    """From old to new. What a row does not have is NaN."""
 
     confidence: np.ndarray  # calibrated; NaN for a failure
     similarity: np.ndarray  # to the memory's nearest row
@@ -28,6 +32,7 @@ class Traffic:
     expected: np.ndarray  # the payoff, going by the confidence
     worst: np.ndarray  # that the action can earn, whatever the truth
     best: np.ndarray
+    refusing: np.ndarray  # what a person alone earns, at least
     threshold: np.ndarray
     usual_risk: np.ndarray  # whether it was decided at the payoffs that the report is about
     time: np.ndarray
@@ -52,19 +57,20 @@ class Traffic:
 
 
 def tabulate(decisions: Iterable[Logged], shipped: Shipped) -> Traffic:
-    places, numbers = shipped.places, array("d")
-    for row in decisions:
+    places, numbers, unread = shipped.places, array("d"), {}
+    for at, row in enumerate(decisions):
         risk, guess = row.risk, row.guess
         worst, best = stakes_of(risk, guess if isinstance(risk, LabelRisk) else "", row.answered, row.has_failed)
         expected = worst + row.confidence * (best - worst) if row.by_table is None else row.by_table
         is_usual = shipped.risk.is_by_row or risk is shipped.risk or risk == shipped.risk
         numbers.extend((row.confidence, _similarity(row), places.get(guess, math.nan), row.answered))
-        numbers.extend((expected if best > worst else best, worst, best, risk.threshold, is_usual))
-        numbers.extend((_seconds(row.cells.get("time")), row.number))
+        numbers.extend((expected if best > worst else best, worst, best, stakes_of(risk, "", False, False)[0]))
+        time = _seconds(written := as_text(row.cells.get("time")))
+        numbers.extend((risk.threshold, is_usual, time, row.number))
+        if written and math.isnan(time):
+            unread[at] = written
     traffic = Traffic(*np.frombuffer(numbers).reshape(-1, len(fields(Traffic))).T)
-    times = traffic.time[np.isfinite(traffic.time)]
-    if np.sum(np.diff(times) < 0) > 2 * np.sum(np.diff(times) > 0):
-        raise InputError("The log has its newest rows first, and is read as running from old to new. Sort it by time.")
+    traffic = traffic[_by_time(traffic.time, unread)]
     return replace(traffic, answered=traffic.answered > 0, usual_risk=traffic.usual_risk > 0)
 
 
@@ -85,23 +91,43 @@ def with_new_label(risk: LabelRisk) -> LabelRisk:
     return replace(risk, labels=(*risk.labels, ""))
 
 
-def id_key(name: str) -> str:
-    """An id, less what a spreadsheet may do to it: another case, a guarding apostrophe, or no leading zeros."""
-    plain = name.casefold().lstrip("'")
-    return plain.lstrip("0") or "0" if plain.isdigit() else plain
-
-
 def keys_of(row: Logged) -> set[str]:
-    """The output of `ask --log` has the user's id, and the log's too."""
-    return {id_key(name) for name in (row.id, as_text(row.cells.get("log_id"))) if name}
+    """A log, and the output of `ask --log`, have both the user's id and the log's."""
+    names = (row.id, *(as_text(row.cells.get(column)) for column in ("log_id", "request_id")))
+    return {id_key(name) for name in names if name}
 
 
-def keeping(decisions: Iterable[Logged], ids: set[str], kept: list[tuple[int, Logged]]) -> Iterator[Logged]:
-    """The decisions, of which those with these ids are also put in `kept`, each with its place."""
-    for at, row in enumerate(decisions):
-        if ids and not ids.isdisjoint(keys_of(row)):
-            kept.append((at, row))
-        yield row
+def read_traffic(decisions: Iterable[Logged], shipped: Shipped, ids: Collection[str]) -> tuple[Traffic, Found]:
+    """Also the decisions that have these ids."""
+    kept = []
+
+    def keeping() -> Iterator[Logged]:
+        for row in decisions:
+            if ids and not keys_of(row).isdisjoint(ids):
+                kept.append(row)
+            yield row
+
+    traffic = tabulate(keeping(), shipped)
+    by_number = np.argsort(traffic.number)
+    places = by_number[np.searchsorted(traffic.number[by_number], [row.number for row in kept])]
+    return traffic, list(zip(places.tolist(), kept, strict=True))
+
+
+def _by_time(times: np.ndarray, unread: Mapping[int, str]) -> np.ndarray:
+    """The rows' order. `unread` holds the times that are not written as ISO dates. A row with none stays by its neighbours."""
+    times, places = times.copy(), np.arange(len(times))
+    if len(unread) > len(times) / 2:
+        try:
+            times[:] = np.nan
+            times[list(unread)] = as_times(list(unread.values()), [f"Row {at + 1}" for at in unread])
+        except InputError as error:
+            warnings.warn(f"{error} So the log is taken to run from old to new.", stacklevel=2)
+    if (known := np.isfinite(times)).sum() <= len(times) / 2:
+        return places
+    times = np.interp(places, places[known], times[known])
+    steps = np.diff(times)
+    ties = -places if np.sum(steps < 0) > np.sum(steps > 0) else places
+    return np.lexsort((ties, times))
 
 
 def _similarity(row: Logged) -> float:
@@ -113,9 +139,9 @@ def _similarity(row: Logged) -> float:
     return math.nan
 
 
-def _seconds(cell: object) -> float:
+def _seconds(written: str) -> float:
     try:
-        time = datetime.fromisoformat(as_text(cell))
+        time = datetime.fromisoformat(written)
     except ValueError:
         return math.nan
     return (time if time.tzinfo else time.replace(tzinfo=UTC)).timestamp()

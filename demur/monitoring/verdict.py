@@ -61,12 +61,13 @@ class CheckReport(Verdict):
 def judge(traffic: Traffic, draws: Sequence[Draw], shipped: Shipped) -> CheckReport:
     changes, measured, promise = find_changes(traffic, shipped), measured_by(traffic, draws, shipped), shipped.promise
     drift = [Drift(kind=one.kind, size=float(one.size), rows=one.rows, text=_in_words(one)) for one in changes]
+    drift += _below_people(traffic, draws, measured)
     breaches = _breaches(measured, traffic, shipped) if measured else []
     status: Status
     if breaches:
         status, verdict = "broken", " ".join(breaches)
     elif drift:
-        status, verdict = "drift", f"The traffic has changed. {drift[0]['text']}"
+        status, verdict = "drift", "The traffic has changed. " * bool(changes) + drift[0]["text"]
     elif len(traffic) < FEWEST_ROWS:
         status, verdict = "unknown", f"{len(traffic):,} decisions are too few to tell. It takes {FEWEST_ROWS}."
     else:
@@ -120,7 +121,8 @@ def measured_by(traffic: Traffic, draws: Sequence[Draw], shipped: Shipped) -> Me
     evidence = {"promise": measure.against_the_promise(traffic, draws, shipped.promise)}
     if shipped.caps.max_error is not None:
         evidence["error_cap"] = measure.against_the_cap(traffic, draws, shipped.caps.max_error)
-    evidence = {claim: shipped.share * found for claim, found in evidence.items()}
+    # Either test gives `broken`, so they divide its chance of a false alarm.
+    evidence = {claim: shipped.share * found / len(evidence) for claim, found in evidence.items()}
     for draw in draws:
         covered[draw.frame] = True
     return {
@@ -134,11 +136,24 @@ def measured_by(traffic: Traffic, draws: Sequence[Draw], shipped: Shipped) -> Me
     }
 
 
+def _below_people(traffic: Traffic, draws: Sequence[Draw], measured: Measured | None) -> list[Drift]:
+    """That is never `ok`, even before the labels prove it."""
+    rows = np.unique([at for draw in draws for at in range(len(traffic))[draw.frame]]) if measured else slice(None)
+    if not len(counted := traffic[rows]) or (not measured and len(counted) < FEWEST_ROWS):
+        return []
+    payoff, people = measured["payoff"] if measured else float(counted.expected.mean()), float(counted.refusing.mean())
+    text = f"By the {'labels' if measured else 'confidences'}, it earns {payoff:z.2f}, where people alone get {people:z.2f}."
+    return [Drift(kind="payoff", size=people - payoff, rows=len(counted), text=text)] * (payoff < people - 1e-9)
+
+
 def _breaches(measured: Measured, traffic: Traffic, shipped: Shipped) -> list[str]:
     found, evidence = [], measured["evidence"]
     if measure.is_proof(evidence.get("error_cap", 0)):
         found.append(f"The labels show that errors among the answers have passed {as_percent(shipped.caps.max_error)}.")
-    if measure.is_proof(evidence["promise"]) and shipped.promise and traffic.usual_risk.all():
+    is_above_people = shipped.promise and shipped.promise.at_least >= traffic.refusing.mean()
+    if measure.is_proof(evidence["promise"]) and shipped.promise and not is_above_people:
+        found.append("The labels show that the program earns less than people alone.")
+    elif measure.is_proof(evidence["promise"]) and shipped.promise and traffic.usual_risk.all():
         found.append(f"The labels show that the payoff has fallen below the {shipped.promise.payoff:z.2f} promised.")
     elif measure.is_proof(evidence["promise"]):
         found.append("The labels show that mistakes cost more than the confidences promise.")

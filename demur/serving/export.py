@@ -168,7 +168,7 @@ def _signature(program: Program) -> ModelSignature:
     ]
     outputs = [
         *(ColSpec(text, name) for name in ("action", "reason")),
-        *(ColSpec(text, name, required=False) for name in ("id", "error")),
+        *(ColSpec(text, name, required=False) for name in ("id", "request_id", "error")),
         *(ColSpec(answer, name, required=False) for name in ("answer", "best_guess")),
         ColSpec(number, "confidence", required=False),
         ColSpec(number, "threshold"),
@@ -184,6 +184,10 @@ def _signature(program: Program) -> ModelSignature:
         inputs = [ColSpec(AnyType(), name, required=name in program.required_inputs) for name in program.inputs]
         inputs.append(ColSpec(text, program.risk_argument, required=False))
         outputs += [ColSpec(AnyType(), name, required=False) for name in OF_MODULES]
+    taken = {column.name for column in inputs}
+    inputs += [
+        ColSpec(AnyType(), name, required=False) for name in {"id": 0, task.id_column or "id": 0} if name not in taken
+    ]
     if task.fields:
         outputs += [ColSpec(Array(text), "to_review"), ColSpec(AnyType(), "fields")]
     return ModelSignature(Schema(list(inputs)), Schema(list(outputs)))

@@ -150,6 +150,14 @@ def over_refusing(results: Sequence[Result], risk: Risk) -> Difference:
     return {"mean": fmean(gains), "interval": list(found)}
 
 
+def breaks_cap(results: Sequence[Result], max_error: float | None) -> bool:
+    """Whether the errors among these answers are over the cap by more than noise."""
+    answers = [result for result in results if result.action == "answer"]
+    if max_error is None or not answers:
+        return False
+    return mean_interval([result.outcome == "wrong" for result in answers], 0, 1, independent(answers))[0] > max_error
+
+
 def where_both_ran(first: Runs, second: Runs) -> tuple[Runs, Runs]:
     """Both cut to the questions on which neither failed. A method scored on fewer questions had the first of them."""
     kept = [at for at, row in enumerate(zip(*first, *second, strict=False)) if all(r.outcome != "failed" for r in row)]

@@ -11,7 +11,19 @@ from scipy.special import log_expit, log_softmax
 from demur.data.repeats import independent_rows
 from demur.optimize.calibration.choice import beats
 from demur.optimize.memory.ridge import Examples, Solution
-from demur.programs.mix import COLUMN, OPENING, OPENING_CHARACTERS, WHOLE, Comparer, Embed, Head, Mix, Part, Way
+from demur.programs.mix import (
+    COLUMN,
+    NEIGHBOURS,
+    OPENING,
+    OPENING_CHARACTERS,
+    WHOLE,
+    Comparer,
+    Embed,
+    Head,
+    Mix,
+    Part,
+    Way,
+)
 from demur.programs.words import Words
 from demur.reports import UsefulColumn
 
@@ -19,6 +31,7 @@ MOST_ROWS, MOST_LABELS = 1500, 150  # that the choice is made on; each mix that 
 LEAST_GAIN = 2.0  # in log-likelihood, for any step away from the default
 SHARES_OF_WORDS = (1.0, 0.3, 0.55, 0.8)  # words alone come first, and so win a draw: they need no embedder
 SHARES = {"meaning": (0.1, 0.25, 0.45), "words": (0.1, 0.25, 0.45), "category": (0.3, 0.6, 0.85)}
+SHARES_OF_NEIGHBOURS, DECAYS = (0.5, 0.8), (0.3, 0.1, 0.02)
 RIDGES = (0.5, 1.2)  # one under the default fitted held-out rows better, and earned less
 SHARPNESSES, CUTS = (2, 30), (0.1, 0.9)
 LONGEST_CATEGORY = 60  # characters, on average
@@ -36,7 +49,8 @@ class Tried:
 class MixSearch:
     """On the first rows of `data`, which must hold no test row."""
 
-    def __init__(self, data: Examples, columns: Sequence[str], heads: Sequence[Head], embed: Embed | None) -> None:
+    def __init__(self, data: Examples, plain: Mix, embed: Embed | None) -> None:
+        """`plain` gives the columns, the heads and any pool."""
         rows = data.rows
         if data.sets is None:
             rows = rows[np.isin(data.answers[rows], list(dict.fromkeys(data.answers[rows].tolist()))[:MOST_LABELS])]
@@ -47,7 +61,7 @@ class MixSearch:
         self._targets = data.targets(kept)[:, labels]
         self._rows = np.arange(len(kept) - len(rows), len(kept))
         self._worth = independent_rows(data.groups[rows].tolist()) / len(rows)
-        self._plain = Mix(columns=tuple(columns) if len(columns) > 1 else (), heads=tuple(heads))
+        self._plain, self._ages = plain, data.ages[kept]
         self._ways = [way for way in _ways_to_read(self._plain, data.texts_at(rows)) if embed or way.by != "meaning"]
         every = replace(self._plain, parts=tuple(Part(*way, 0) for way in self._ways))
         embedded = every.embed(self._texts, embed) if embed else np.zeros((len(kept), 0), np.float32)
@@ -58,12 +72,21 @@ class MixSearch:
         """From the first way alone, each further one takes whatever share helps."""
         words = Way(WHOLE, "words")
         best = self._tried(replace(self._plain, parts=(Part(*self._ways[0], 1.0),)))
+        if Way(NEIGHBOURS, "meaning") in self._ways:
+            best = self._best_of(
+                best, [_with(best.mix, Way(NEIGHBOURS, "meaning"), one) for one in SHARES_OF_NEIGHBOURS]
+            )
         if self._ways[0] != words:
             best = self._best_of(best, [_with(best.mix, words, share) for share in SHARES_OF_WORDS])
-        for way in (way for way in self._ways if way.view != WHOLE):
+        for way in (way for way in self._ways if way.view not in (WHOLE, NEIGHBOURS)):
             if best.mix.embedded_views or way.by != "meaning":
                 best = self._climbed(best, way)
-        return self._best_of(best, [replace(best.mix, ridge=ridge) for ridge in RIDGES])
+        best = self._best_of(best, [replace(best.mix, ridge=ridge) for ridge in RIDGES])
+        is_new = self._ages[self._rows] == 0
+        for decay in DECAYS if is_new.any() and not is_new.all() else ():  # only the new rows show today's labels
+            tried = self._tried(replace(best.mix, decay=decay))
+            best = tried if self._worth * np.sum((tried.fits - best.fits)[is_new]) > LEAST_GAIN else best
+        return replace(best, mix=replace(best.mix, pool=best.mix.pool * (NEIGHBOURS in best.mix.embedded_views)))
 
     def useful_columns(self, best: Tried, unused: Mapping[str, Mapping[str, str]]) -> list[UsefulColumn]:
         """`unused` holds the cells of other columns, by question."""
@@ -95,14 +118,21 @@ class MixSearch:
         return self._worth * float(np.sum(tried.fits - over.fits))
 
     def _tried(self, mix: Mix) -> Tried:
-        scores = Solution(mix.kernel(self._cosines), self._targets, mix.ridge).held_out(self._rows, self._groups)
-        truth = self._targets[self._rows]
+        solution = Solution(mix.kernel(self._cosines), self._targets, mix.ridges(self._ages))
+        scores, truth = solution.held_out(self._rows, self._groups), self._targets[self._rows]
         fitted = [
             (_one_label if head.cut is None else _any_labels)(head, scores[:, head.span], truth[:, head.span])
             for head in mix.heads
         ]
         heads, fits, accuracies = zip(*fitted, strict=True)
         return Tried(replace(mix, heads=heads), np.sum(fits, axis=0), fmean(accuracies))
+
+
+def first_mix(plain: Mix, *, embeds: bool) -> Mix:
+    """For rows that are too few to choose by."""
+    if not embeds:
+        return replace(plain, parts=(Part(WHOLE, "words", 1.0),))
+    return _with(plain, Way(NEIGHBOURS, "meaning"), SHARES_OF_NEIGHBOURS[-1]) if plain.pool else plain
 
 
 def _one_label(head: Head, scores: np.ndarray, truth: np.ndarray) -> tuple[Head, np.ndarray, float]:
@@ -132,7 +162,7 @@ def _any_labels(head: Head, scores: np.ndarray, truth: np.ndarray) -> tuple[Head
 
 def _ways_to_read(mix: Mix, texts: Sequence[str]) -> list[Way]:
     """The longest column is most of the whole text, so only the others are read by themselves."""
-    ways = [Way(WHOLE, "meaning"), Way(WHOLE, "words")]
+    ways = [Way(WHOLE, "meaning"), Way(WHOLE, "words"), *[Way(NEIGHBOURS, "meaning")] * bool(mix.pool)]
     if fmean(len(text) > 1.5 * OPENING_CHARACTERS for text in texts) > 0.2:
         ways.append(Way(OPENING, "words"))
     cells = {COLUMN + name: mix.view(texts, COLUMN + name) for name in mix.columns}

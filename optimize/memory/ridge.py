@@ -29,6 +29,7 @@ class Examples:
     answers: np.ndarray
     groups: np.ndarray  # rows that share a number are held out together
     labels: int
+    ages: np.ndarray
     sets: np.ndarray | None = None  # as in `Index`; the commoner come first
 
     @property
@@ -48,7 +49,8 @@ class Examples:
     def only(self, rows: np.ndarray) -> "Examples":
         kept = np.concatenate([np.arange(self.labels), rows])
         ids = [self.ids[at] for at in kept]
-        return replace(self, ids=ids, texts=self.texts_at(kept), answers=self.answers[kept], groups=self.groups[kept])
+        arrays = {name: getattr(self, name)[kept] for name in ("answers", "groups", "ages")}
+        return replace(self, ids=ids, texts=self.texts_at(kept), **arrays)
 
 
 class Solution:
@@ -92,8 +94,9 @@ class Fitted:
             kernel[block] = mix.kernel(comparer.of_rows(block))
         # A merged row has the mean vector of many, and the words of only one.
         meaning = sum(part.weight for part in mix.parts if part.by == "meaning")
-        solution = Solution(kernel, data.targets(self._places), mix.ridge / (1 + meaning * (counts - 1)))
-        self.index = Index(ids, answers, centre, solution.weights, comparer, data.sets)
+        ages = data.ages[self._places]
+        solution = Solution(kernel, data.targets(self._places), mix.ridges(ages) / (1 + meaning * (counts - 1)))
+        self.index = Index(ids, answers, centre, solution.weights, comparer, data.sets, ages.tolist())
         self.is_merged = len(ids) < len(data.texts)
         self._solution = None if self.is_merged else solution
 

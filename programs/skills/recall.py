@@ -33,6 +33,7 @@ class Recall(dspy.Module):
         self.head = next(head for head in index.mix.heads if head.output == task.output)
         self.embedder: Embedder | None = None  # connected on first use
         self.tested: frozenset[str] = frozenset()  # digests of the rows that it learnt, and that no choice saw
+        self.reserved: list[tuple[str, str, str]] = []  # id, text and label of those that certified a cap, for a refit
 
     def forward(self, question: str, choices: list[str]) -> Guess:
         return self.recall([question])[0]

@@ -16,10 +16,15 @@ SHARED = ("answer", "later", "fitted_on")
 
 
 def to_state(
-    chain: Any, card: ModelCard, fitted_on: Iterable[str], offered: Sequence[str], reference: Reference | None
+    chain: Any,
+    card: ModelCard,
+    fitted_on: Iterable[str],
+    offered: Sequence[str],
+    reference: Reference | None,
+    ancestors: Sequence[str],
 ) -> dict[str, Any]:
     if not isinstance(chain, Record):
-        return program_file.to_state(chain, card, fitted_on, offered, reference)
+        return program_file.to_state(chain, card, fitted_on, offered, reference, ancestors)
     fields, shared = [], dict[str, int]()
     for name, its in chain.fields.items():
         first = NO_MODEL if memory_of(its) else card

@@ -157,6 +157,7 @@ class SavedProgram(Record):
     later: list[_Stage] = Field(default_factory=list)
     handover: SavedHandover | None = None
     reference: Reference | None = None
+    ancestors: tuple[str, ...] = ()  # the checksums of the programs that it was refitted from
 
     @property
     def stakes(self) -> Risk:
@@ -197,6 +198,7 @@ def to_state(
     fitted_on: Iterable[str],
     offered: Sequence[str] = (),
     reference: Reference | None = None,
+    ancestors: Sequence[str] = (),
 ) -> dict[str, Any]:
     state: dict[str, Any] = {
         "format": FORMAT,
@@ -216,6 +218,8 @@ def to_state(
         state["by_row"] = {"function": risk.function and name_of(risk.function), "is_scaled": risk.is_scaled}
     if offered:
         state["offered"] = offered
+    if ancestors:
+        state["ancestors"] = ancestors
     if reference:
         state["reference"] = asdict(reference)
     if chain.handover:

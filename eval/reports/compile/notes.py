@@ -82,6 +82,8 @@ def _reading_notes(memory: MemoryReport) -> list[str]:
         }
         known = "".join(f"{share:.0%} {what}, and " for what, share in shares.items() if share >= 0.005)
         notes[0] += f" Of the text, {known}{unread['altogether']:.0%} is not read at all."
+    if (decay := memory.get("decay", 1)) < 1:
+        notes.append(f"The new rows are labelled unlike the old, so an older row counts {decay:g} times as much.")
     if useful := memory.get("useful_columns", [])[:MOST_COLUMNS_NAMED]:
         gains = ", ".join(f"{percent(one['accuracy_with'])} with {one['column']!r}" for one in useful)
         notes.append(
