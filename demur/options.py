@@ -260,3 +260,24 @@ class ProofOptions(Spending, Calls, SeveralModels, Problems):
     depth_first: bool = flag(False, bool, "Also run with examples that back out of dead ends.", "--depth-first")
     risk: RiskLike = flag("1,-8", str, "The payoffs at which checking is scored.")
     out: File = flag("proved", Path, "The folder for the reports.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class RawOptions:
+    panel: ClassVar[str] = "Raw rows"
+
+    labels: Path | None = flag(None, Path, "A file with the columns label and description.")
+    embedder: str | None = flag(None, str, "As in compile. Default: a small local one.")
+    model: str | None = flag(None, str, "A model whose guesses help at the start. They are never taken for labels.")
+    api_base: str | None = flag(None, str, "The address of its server.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReviewOptions(RawOptions):
+    program: Path | None = flag(
+        None, Path, "The program.json or policy.json that made the log, or that is to be refitted."
+    )
+    out: Path = flag(Path("labels.csv"), Path, "The file of labels. The review goes on from any that it holds.")
+    port: int = flag(0, int, "On this machine. Default: any that is free.", min=0, max=65535)
+    risk: str | None = flag(None, str, "The payoffs for the figures. Default: the program's, or 0,-10,-3.")
+    layout: Layout = flag(Layout(), Layout, "How to read the file.")

@@ -60,14 +60,15 @@ def memory_stage(plan: Plan, learnt: Learnt) -> Stage:
     taken, is_tested = {*shares, *map(task.digest, rows.validation)}, rows.tested(task)
     further = [row for row in (*learnt.rows, *learnt.disputed) if not (task.digest(row) in taken or is_tested(row))]
     decay = learnt.memory.index.mix.decay
-    weights = [(row in dataset.picked or dataset.weights.get(row, 1)) * decay**row.age for row in further]
+    weights = [dataset.weights.get(row, 1) * decay**row.age for row in further]
     counts = copies(weights) if any(weights) else np.zeros(len(further), int)
     further = [row for row, count in zip(further, counts, strict=True) for _ in range(count)]
     tested = _by_text(held_out, rows.judging, task)
     if_recurring = _by_text(learnt.if_recurring, rows.test, task)
     copies_known = _copies(learnt, [row for row in learnt.rows if not is_tested(row)])
     calibrating = [*rows.validation, *further]
-    learning = Learning(learnt.memory, learnt.shipped, tested, if_recurring, copies_known, calibrating)
+    explored = min(len(dataset.unlabelled), MOST_IN_POOL) + len(rows.known) if dataset.picked else 0
+    learning = Learning(learnt.memory, learnt.shipped, tested, if_recurring, copies_known, calibrating, explored)
     offer = Offer(MEMORY, makes_calls=False)
     return Stage(offer, chain, runner, calibrating, made, learning=learning)
 

@@ -1,9 +1,8 @@
 """Write up a finished compile: its report, its files, and its MLflow runs."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple, cast
+from typing import NamedTuple, cast
 
 import dspy
 
@@ -60,8 +59,8 @@ def as_shipped(plan: Plan, found: Selection) -> Chain:
     if found.learning and chain.answer is found.learning.skill:
         if is_recalibrated(plan, found):
             rows, made = [*found.learning.calibrated_on, *plan.split.test], {**found.made, **found.learning.tested}
-            calibrator: Any = fitted(chain, raw_results(chain, rows, found.runner, made)).calibrator
-            chain = variant(chain, calibrator=replace(calibrator, copies=found.learning.copies))
+            calibrator = fitted(chain, raw_results(chain, rows, found.runner, made)).calibrator
+            chain = variant(chain, calibrator=found.learning.finish(calibrator))
         chain = variant(chain, answer=found.learning.shipped)
     if chain.handover:  # a card shows any setting that its server turned out to reject
         cards = {runner.model.card.name: runner.model.card for runner in plan.runners or [plan.runner]}

@@ -132,7 +132,7 @@ def _names(stages: Sequence[Stage], order: Order) -> Names:
 
 def _chain(plan: Plan, stages: Sequence[Stage], stack: Stack, order: Order) -> Chain:
     first, *later = (stages[at] for at in order)
-    calibrator = replace(stack.calibrators[order[0]], copies=first.learning.copies if first.learning else None)
+    calibrator = first.learning.finish(stack.calibrators[order[0]]) if first.learning else stack.calibrators[order[0]]
     if not later:
         return first.chain if first.search else variant(first.chain, calibrator=calibrator)
     fixed = payoffs_for_caps(stack, order, plan.risk, *plan.caps)

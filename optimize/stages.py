@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from itertools import islice
+from typing import Any
 
 import dspy
 
@@ -12,6 +13,7 @@ from demur.errors import OutOfCalls
 from demur.eval.scoring.runner import Result, Runner
 from demur.models.meter import Purse
 from demur.optimize.calibration.chain import Guesses, raw_results
+from demur.optimize.calibration.novelty import explored
 from demur.optimize.calibration.orders import Offer
 from demur.optimize.module_traces import probe
 from demur.optimize.plan import Plan
@@ -46,6 +48,13 @@ class Learning:
     if_recurring: Guesses  # and made without the row alone, where many have near copies
     copies: Copies | None  # how far to trust it on a near copy of a row
     calibrated_on: Sequence[Question]
+    explored: int  # how many rows its labels were picked among, if they were
+
+    def finish(self, calibrator: Any) -> Any:
+        """With what its table of scores cannot show."""
+        if self.explored:
+            calibrator = explored(calibrator, len(self.skill.task.vocabulary), self.explored)
+        return replace(calibrator, copies=self.copies)
 
 
 @dataclass(frozen=True)

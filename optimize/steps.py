@@ -63,7 +63,7 @@ def earlier_caps(plan: Plan, found: Selection) -> tuple[Selection, CapsReport] |
     results = found.runner.run(variant(winner, calibrator=old.calibrator), found.traffic, plan.risk)
     if breaks_cap(results, old.caps.max_error):
         return None
-    note = "The caps stay as they were certified. The new labels are too few to certify them again, and do not refute them."
+    note = "The caps stay as they were certified. The new labels are too few to do that again, and do not refute them."
     certified = None if old.caps.max_error is None else bool(old.caps.certified)
     caps = {"max_error": old.caps.max_error, "max_refusals": old.caps.max_refusals, "certified": certified}
     return replace(found, winner=winner), cast(

@@ -12,7 +12,7 @@ from typing import NoReturn
 
 import typer
 
-from demur.cli import ask, calibrate, check, compare, compile, export, gamble, label, proofs
+from demur.cli import ask, calibrate, check, compare, compile, export, gamble, label, proofs, review
 from demur.console import say
 from demur.errors import DemurError, InputError, SetupError
 from demur.files import trouble_with
@@ -28,7 +28,7 @@ app = typer.Typer(
 )
 for _panel, _commands in {
     "Make and use": (compile.compile, calibrate.calibrate, ask.ask, export.export),
-    "Keep it honest": (check.check, label.label),
+    "Label, and keep it honest": (review.review, label.label, check.check),
     "Study models": (compare.compare, gamble.gamble),
 }.items():
     for _command in _commands:

@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, ClassVar
+from typing import Annotated
 
 from typer import Argument
 
@@ -12,20 +12,11 @@ from demur.cli import show
 from demur.cli.check import Watching
 from demur.cli.options import with_flags_of
 from demur.flags import as_flags, flag
+from demur.options import RawOptions
 
 NOT_OF_ROWS = ("choice_columns", "answer_format")
 
 Rows = Annotated[Path, Argument(help="A file of raw rows; or, with --program, a decision log or the output of ask.")]
-
-
-@dataclass(frozen=True, kw_only=True)
-class RawOptions:
-    panel: ClassVar[str] = "Raw rows"
-
-    labels: Path | None = flag(None, Path, "A file with the columns label and description.")
-    embedder: str | None = flag(None, str, "As in compile. Default: a small local one.")
-    model: str | None = flag(None, str, "A model whose guesses help at the start. They are never taken for labels.")
-    api_base: str | None = flag(None, str, "The address of its server.")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -47,7 +47,7 @@ class Dataset:
     )  # the first cells of other columns, by question
     hints: Sequence[str] = ()  # for the report
     unlabelled: Sequence[str] = ()  # the texts of the rows that have no answer
-    picked: frozenset[Question] = frozenset()  # for what they teach: they have no weight, but can fit a calibrator
+    picked: frozenset[Question] = frozenset()  # for what they teach: they have no weight
 
     @property
     def fingerprint(self) -> str:

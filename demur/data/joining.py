@@ -55,7 +55,7 @@ def read_given(files: Sequence[Path], layout: Layout) -> dict[str, Given]:
 
 
 def with_given(records: Iterable[Record], files: Sequence[Path], layout: Layout, name: str) -> Iterator[Record]:
-    """The records as a file from `label` would have them. A label that the table itself has is kept, if none is given."""
+    """The records as a file from `label` would have them. The table's own labels fill any gaps."""
     given, found = read_given(files, layout), dict[str, str]()
     own_layout = replace(layout, answer_column=None)
     for number, record in enumerate(records, 1):

@@ -68,7 +68,7 @@ def grade(
             chance = dict.fromkeys(set(stretch) - drawn, 1.0)
             graded.notes.append(
                 f"{path} has the outcomes of {len(outcomes):,} of the {len(stretch):,} decisions in its stretch of the "
-                "log. The figures hold if the others are like them, and if people correct a wrong label when they see one."
+                "log. The figures hold if the others are like them, and if people do correct a wrong label."
             )
         if others := [at for at in outcomes if at not in chance and at not in drawn]:
             graded.other_labels += len(others)
@@ -97,7 +97,7 @@ def _by_draw(labels: Sequence[Label]) -> list[list[Label]]:
 
 
 def _stretch_of(outcomes: Collection[int], traffic: Traffic) -> list[int]:
-    """The decisions from the first of these to the last, unless these are too few of them to be more than complaints."""
+    """The decisions from the first of these to the last, unless these are so few as to be only complaints."""
     stretch = [
         at
         for at in range(min(outcomes, default=0), max(outcomes, default=-1) + 1)

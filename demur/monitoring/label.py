@@ -123,7 +123,9 @@ def rows_at(source: LogFile, numbers: Sequence[int]) -> list[Cells]:
 
     wanted = set(numbers)
     cells = {number: flat(record.cells) for number, record in enumerate(source.records(), 1) if number in wanted}
-    return [{"log_row": n} | {renamed(column): cell for column, cell in cells[n].items()} for n in numbers]
+    return [
+        {"log_row": n} | {renamed(column): cell for column, cell in cells[n].items()} for n in numbers if n in cells
+    ]
 
 
 def shown_columns(rows: Sequence[Cells], task: Task) -> list[str]:

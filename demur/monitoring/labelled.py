@@ -58,7 +58,7 @@ def read_labelled(path: Path, layout: Layout, task: Task) -> list[Label]:
             ]
             if own or not columns:
                 raise InputError(
-                    f"{place}: There is no column called {truth_column(task)}. Put people's answers under that name, as "
+                    f"{place}: There is no column called {truth_column(task)}. Put people's answers under it, as "
                     "in a file from `demur label`. For an export of your own, name theirs with --answer-column."
                 )
             cells["truth"] = by_name[columns[0]]

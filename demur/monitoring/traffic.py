@@ -114,7 +114,7 @@ def read_traffic(decisions: Iterable[Logged], shipped: Shipped, ids: Collection[
 
 
 def _by_time(times: np.ndarray, unread: Mapping[int, str]) -> np.ndarray:
-    """The rows' order. `unread` holds the times that are not written as ISO dates. A row with none stays by its neighbours."""
+    """The rows' order. `unread` holds the times that are no ISO dates. A row with none stays by its neighbours."""
     times, places = times.copy(), np.arange(len(times))
     if len(unread) > len(times) / 2:
         try:

@@ -142,7 +142,8 @@ def _below_people(traffic: Traffic, draws: Sequence[Draw], measured: Measured | 
     if not len(counted := traffic[rows]) or (not measured and len(counted) < FEWEST_ROWS):
         return []
     payoff, people = measured["payoff"] if measured else float(counted.expected.mean()), float(counted.refusing.mean())
-    text = f"By the {'labels' if measured else 'confidences'}, it earns {payoff:z.2f}, where people alone get {people:z.2f}."
+    source = "labels" if measured else "confidences"
+    text = f"By the {source}, it earns {payoff:z.2f}, where people alone get {people:z.2f}."
     return [Drift(kind="payoff", size=people - payoff, rows=len(counted), text=text)] * (payoff < people - 1e-9)
 
 

@@ -1,11 +1,13 @@
 """Allow for questions that are less familiar than the held-out rows were, or more so."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from demur.data.repeats import independent_rows
 from demur.optimize.calibration.table import Table
 from demur.programs.scores import FAMILIARITY
-from demur.programs.stage_calibrator import Copies, Novelty, signals_of
+from demur.programs.stage_calibrator import Copies, Novelty, StageCalibrator, signals_of
 
 MOST_DOUBT = 0.07  # on Banking77's spare training rows, this cost 0.02 of S
 GROUNDLESS = 0.6  # times the familiarity of the least familiar labelled rows
@@ -22,8 +24,19 @@ def fit_novelty(table: Table) -> Novelty | None:
     if not (readings > 0).any():
         return None
     lowest, low, middle = np.quantile(readings[readings > 0], [0.01, 0.1, 0.5]).tolist()
-    doubt = min(float(scores.options.max()) / (table.worth * len(table)), MOST_DOUBT)
-    return Novelty((GROUNDLESS * lowest, lowest, low, middle), (0, 1 - 2 * doubt, 1 - doubt, 1))
+    kept = _kept_shares(int(scores.options.max()), table.worth * len(table))
+    return Novelty((GROUNDLESS * lowest, lowest, low, middle), kept)
+
+
+def explored(calibrator: StageCalibrator, labels: int, rows: int) -> StageCalibrator:
+    """Where the labels were picked among that many rows, few kinds can have gone unseen."""
+    novelty = calibrator.novelty and replace(calibrator.novelty, kept=_kept_shares(labels, rows))
+    return replace(calibrator, novelty=novelty)
+
+
+def _kept_shares(labels: int, rows: float) -> tuple[float, ...]:
+    doubt = min(labels / rows, MOST_DOUBT)
+    return 0, 1 - 2 * doubt, 1 - doubt, 1
 
 
 def fit_copies(as_new: np.ndarray, as_copies: np.ndarray, right: np.ndarray, groups: np.ndarray) -> Copies | None:

@@ -107,9 +107,29 @@ def routing_tables(report: CompileReport) -> list[Table]:
     return [table for table in tables if table.rows]
 
 
+def cards(routing: RoutingReport) -> list[tuple[str, str, str]]:
+    """Three figures, each with what it counts and its interval."""
+    return [
+        (
+            f"{routing['automated'] / PER:.0%}",
+            "routed automatically",
+            "{:.0%} to {:.0%}".format(*(end / PER for end in routing["automated_interval"])),
+        ),
+        (
+            _whole(routing["errors"]),
+            f"routed wrongly in {PER:,}",
+            " to ".join(map(_whole, routing["errors_interval"])),
+        ),
+        (
+            _whole(routing["saving"]),
+            f"saved in {PER:,}, against people alone",
+            " to ".join(map(_whole, routing["saving_interval"])),
+        ),
+    ]
+
+
 def first_screen(report: CompileReport, results: Sequence[Result], risk: Risk) -> dict[str, Any]:
     """What routing.html shows: three figures, and the test rows that its slider decides anew."""
-    routing = report["routing"]
     rated = [r for r in results if r.confidence is not None and not r.error and risk.may_give(r.best_guess)]
     complications = {
         "your payoffs by label": getattr(risk, "table", ()),
@@ -119,23 +139,7 @@ def first_screen(report: CompileReport, results: Sequence[Result], risk: Risk) -
     }
     left_out = [name for name, applies in complications.items() if applies]
     return {
-        "cards": [
-            (
-                f"{routing['automated'] / PER:.0%}",
-                "routed automatically",
-                "{:.0%} to {:.0%}".format(*(end / PER for end in routing["automated_interval"])),
-            ),
-            (
-                _whole(routing["errors"]),
-                f"routed wrongly in {PER:,}",
-                " to ".join(map(_whole, routing["errors_interval"])),
-            ),
-            (
-                _whole(routing["saving"]),
-                f"saved in {PER:,}, against people alone",
-                " to ".join(map(_whole, routing["saving_interval"])),
-            ),
-        ],
+        "cards": cards(report["routing"]),
         "left_out": " and ".join(left_out),
         "data": {
             "rows": sorted(([r.confidence, int(bool(r.guess_is_right))] for r in rated), reverse=True),

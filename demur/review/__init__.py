@@ -1,0 +1,1 @@
+"""`demur review`: a page where a colleague labels."""
