@@ -64,7 +64,7 @@ def outlook(picker: Picker, labelled: Sequence[Labelled], risk: Risk) -> Outlook
 
 
 def _advice(picker: Picker, rows: Sequence[Question], memory: Recall, calibrator: Calibrator, risk: Risk) -> str:
-    """By the calibrated probabilities on unlabelled rows, since the few random labels could not show so small a gain."""
+    """By the calibrated probabilities on unlabelled rows, since the random labels could not show so small a gain."""
     known = {row.question for row in rows}
     texts = [row.text for row in picker.lane if row.text not in known][:MOST_TRIED]
     if len(rows) < FEWEST_TO_STOP or not texts:
@@ -85,7 +85,7 @@ def _advice(picker: Picker, rows: Sequence[Question], memory: Recall, calibrator
 
 
 def _grouped(rows: list[Question]) -> list[Question]:
-    numbers = near_copy_groups([fold(row.question) for row in rows]) if rows else []
+    numbers = near_copy_groups([fold(row.question) for row in rows]) if rows else np.zeros(0)
     return [replace(row, group=f"{FOUND}{number}") for row, number in zip(rows, numbers, strict=True)]
 
 

@@ -32,7 +32,7 @@ def examine(source: LogFile, labelled: Sequence[Path], match: Matcher | None = N
     ids = {key_of(label) for labels in files.values() for label in labels}
     traffic, found = read_traffic(source.decisions(), shipped, ids)
     if source.of_others and not len(traffic):
-        raise InputError(f"All {source.of_others:,} rows of {source.path} are another --program's.")
+        raise InputError(f"{source.path}: All {source.of_others:,} rows are another program's.")
     for path, labels in files.items():
         if any(label.truth for label in labels) and not join(labels, found):
             raise InputError(

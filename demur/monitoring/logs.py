@@ -146,8 +146,8 @@ def named_cells(given: Mapping[str, Any], task: Task) -> dict[str, Any]:
             if key.casefold().startswith(opening)
         }
         cells = {name: cell for name, cell in cells.items() if name not in (*OF_EACH_FIELD, "truth")} | own
-    if task.renamed and (guess := as_text(as_written(cells.get("best_guess")))) in task.renamed:
-        cells["best_guess"] = task.renamed[guess]
+    if task.renamed and (former := as_text(as_written(cells.get("best_guess")))) in task.renamed:
+        cells["best_guess"] = task.renamed[former]
     if "best_guess" in cells and (task.output or task.tags):
         guess = as_written(cells["best_guess"])
         cells["best_guess"] = as_answer(guess, task) if task.tags else as_text(guess) or NOT_PRESENT

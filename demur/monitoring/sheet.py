@@ -43,7 +43,7 @@ def as_cell(value: object) -> object:
 def write_sheet(path: Path, rows: Sequence[Cells], shown: Sequence[str], tasks: Sequence[Task]) -> None:
     """A workbook hides the other columns, demur's guess among them, since that would sway the label."""
     header = header_of(rows, shown, tasks)
-    table = [header, *([as_cell(row.get(name)) for name in header] for row in rows)]
+    table: list[Sequence[object]] = [header, *([as_cell(row.get(name)) for name in header] for row in rows)]
     choices = {truth_column(task): list(task.labels) for task in tasks}
     try:
         with replacing(path) as scratch:

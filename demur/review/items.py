@@ -61,7 +61,7 @@ class Source(Protocol):
     """A raw file, or a log."""
 
     name: str
-    tasks: Sequence[Task]
+    tasks: list[Task]
     action: str  # on the button
 
     def key_of(self, row: Cells) -> str: ...

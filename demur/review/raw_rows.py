@@ -60,7 +60,8 @@ class RawRows:
         return Item(id_key(pick.row.id), pick.as_row(), ["id", *pick.row.cells], WHY[pick.is_random], [ask])
 
     def _progress(self, labelled: Sequence[Labelled]) -> Progress:
-        payoffs = f"A right label earns {self.risk.correct:g}, a wrong one {self.risk.wrong:g}, and a person {self.risk.refuse:g}."
+        risk = self.risk
+        payoffs = f"A right label earns {risk.correct:g}, a wrong one {risk.wrong:g}, and a person {risk.refuse:g}."
         if not (found := outlook(self.picker, labelled, self.risk)):
             drawn = sum(one.is_random and bool(one.label) for one in labelled)
             return Progress(f"The figures come with {FEWEST_AT_RANDOM} random rows. There are {drawn}.", (), [payoffs])
