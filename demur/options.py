@@ -174,6 +174,7 @@ class Routing:
     embedder: EmbedderLike = flag(
         None, str, "The memory's embedder: a folder, a hub id, a DSPy name, or none. Default: a small local one."
     )
+    rename: Mapping[str, str] | Sequence[str] = flag((), list[str], "Rename or merge a label, as OLD=NEW. Repeats.")
     label_separator: str = flag("", str, "A cell holds several labels, with this between them, such as |.")
     payoffs: Any = flag(None, Path, PAYOFFS_HELP)
     refuse_labels: Sequence[str] = flag((), list[str], REFUSE_LABEL_HELP, "--refuse-label")
@@ -184,6 +185,7 @@ class CompileOptions(Judging, OwnCode, Spending, Search, Capping, Routing, Readi
     data: Any = flag(None, str, "A file, folder, dataset name or hub id. Default: the starter set.")
     _: KW_ONLY
     risk: AnyRisk | None = flag(None, list[str], f"{RISK_HELP} {OWN_RISK_HELP}")
+    labelled: File | Sequence[File] = flag((), list[Path], "A file of labels for the rows of --data, by id. Repeats.")
     test_data: Any = flag(None, str, "The test split, in place of a share of --data.")
     group_column: str | None = flag(None, str, "Rows that share its value, such as a thread, stay on one side.")
     time_column: str | None = flag(None, str, "Test on the newest rows by this column, and learn from those before.")
@@ -258,3 +260,24 @@ class ProofOptions(Spending, Calls, SeveralModels, Problems):
     depth_first: bool = flag(False, bool, "Also run with examples that back out of dead ends.", "--depth-first")
     risk: RiskLike = flag("1,-8", str, "The payoffs at which checking is scored.")
     out: File = flag("proved", Path, "The folder for the reports.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class RawOptions:
+    panel: ClassVar[str] = "Raw rows"
+
+    labels: Path | None = flag(None, Path, "A file with the columns label and description.")
+    embedder: str | None = flag(None, str, "As in compile. Default: a small local one.")
+    model: str | None = flag(None, str, "A model whose guesses help at the start. They are never taken for labels.")
+    api_base: str | None = flag(None, str, "The address of its server.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReviewOptions(RawOptions):
+    program: Path | None = flag(
+        None, Path, "The program.json or policy.json that made the log, or that is to be refitted."
+    )
+    out: Path = flag(Path("labels.csv"), Path, "The file of labels. The review goes on from any that it holds.")
+    port: int = flag(0, int, "On this machine. Default: any that is free.", min=0, max=65535)
+    risk: str | None = flag(None, str, "The payoffs for the figures. Default: the program's, or 0,-10,-3.")
+    layout: Layout = flag(Layout(), Layout, "How to read the file.")

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from itertools import islice
+from typing import Any
 
 import dspy
 
@@ -12,6 +13,7 @@ from demur.errors import OutOfCalls
 from demur.eval.scoring.runner import Result, Runner
 from demur.models.meter import Purse
 from demur.optimize.calibration.chain import Guesses, raw_results
+from demur.optimize.calibration.novelty import explored
 from demur.optimize.calibration.orders import Offer
 from demur.optimize.module_traces import probe
 from demur.optimize.plan import Plan
@@ -45,6 +47,14 @@ class Learning:
     tested: Guesses  # at the test rows that it has learnt, each made without its group
     if_recurring: Guesses  # and made without the row alone, where many have near copies
     copies: Copies | None  # how far to trust it on a near copy of a row
+    calibrated_on: Sequence[Question]
+    explored: int  # how many rows its labels were picked among, if they were
+
+    def finish(self, calibrator: Any) -> Any:
+        """With what its table of scores cannot show."""
+        if self.explored:
+            calibrator = explored(calibrator, len(self.skill.task.vocabulary), self.explored)
+        return replace(calibrator, copies=self.copies)
 
 
 @dataclass(frozen=True)
@@ -123,7 +133,7 @@ def _refit(plan: Plan, has_logprobs: bool, log: Callable[[Trial], None]) -> Foun
     plan.runner.ticker.stage("Refitting")
     plan.runner.tracer.stage = "refit"
     # The old calibrator says nothing of another model, or of a part that may have been replaced.
-    still_holds = plan.before and (plan.module or not plan.options.parts)
+    still_holds = plan.before and not plan.options.rename and (plan.module or not plan.options.parts)
     earlier = len(plan.fitted_before) if still_holds else 0
     rows, weights = plan.split.validation, plan.dataset.weights
     rows = among_equals(plan.previous, rows, weights, plan.runner) if weights else rows
