@@ -43,7 +43,7 @@ def open_desk(file: Path, options: ReviewOptions) -> Desk:
     raw = read_raw(file, options.labels, layout, outputs[0].task if program else None)
     risk = Risk.parse(options.risk or (outputs[0].risk.plain if program else USUAL_RISK))
     flags = [
-        *as_flags(data=file, labelled=out, risk=options.risk or (None if program else risk), layout=layout),
+        *as_flags(data=file, labelled=out, risk=options.risk or (None if program else USUAL_RISK), layout=layout),
         *flags,
     ]
     model = (options.model, options.api_base) if options.model or options.api_base else None
