@@ -59,8 +59,9 @@ def memory_stage(plan: Plan, learnt: Learnt) -> Stage:
     made |= chain.read_ahead(row.question for row in rows.validation if row.question.strip() not in made)
     taken, is_tested = {*shares, *map(task.digest, rows.validation)}, rows.tested(task)
     further = [row for row in (*learnt.rows, *learnt.disputed) if not (task.digest(row) in taken or is_tested(row))]
-    decay = learnt.memory.index.mix.decay
-    weights = [dataset.weights.get(row, 1) * decay**row.age for row in further]
+    decay, draws = learnt.memory.index.mix.decay, np.random.default_rng(0).random(len(further))
+    further = [row for row, draw in zip(further, draws, strict=True) if draw < decay**row.age]  # older rows count less
+    weights = [dataset.weights.get(row, 1) for row in further]
     counts = copies(weights) if any(weights) else np.zeros(len(further), int)
     further = [row for row, count in zip(further, counts, strict=True) for _ in range(count)]
     tested = _by_text(held_out, rows.judging, task)

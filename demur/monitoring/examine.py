@@ -36,8 +36,8 @@ def examine(source: LogFile, labelled: Sequence[Path], match: Matcher | None = N
     for path, labels in files.items():
         if any(label.truth for label in labels) and not join(labels, found):
             raise InputError(
-                f"{labels[0].place}: No decision in {source.path} has the id {labels[0].id!r}, or that of any other row "
-                f"of {path}. Is this their log, and did the requests carry their ids?"
+                f"{labels[0].place}: No decision in {source.path} has the id {labels[0].id!r}, or that of any other "
+                f"row of {path}. Is this their log, and did the requests carry their ids?"
             )
     earlier = source.of_earlier
     if earlier and len(traffic) - earlier >= FEWEST_ROWS:

@@ -5,7 +5,10 @@ from pathlib import Path
 
 import pandas
 
-tickets = pandas.concat(map(pandas.read_csv, Path(__file__).parent.glob("*.csv")))
+week = Path(__file__).parent
+first = pandas.read_csv(week.parent / "tickets.csv").rename(columns={"label": "team"})
+tickets = pandas.concat([first, *map(pandas.read_csv, week.glob("*.csv"))]).drop_duplicates("text")
 picked = pandas.read_csv(sys.argv[1])
-picked["truth"] = picked["question"].map(tickets.set_index("text")["team"])
+texts = picked["text" if "text" in picked else "question"]
+picked["truth"] = texts.map(tickets.set_index("text")["team"])
 picked.to_csv(sys.argv[1], index=False)

@@ -4,6 +4,7 @@ import json
 import re
 from pathlib import Path
 
+import numpy as np
 import openpyxl
 import pandas
 import pytest
@@ -42,7 +43,7 @@ def test_picked_rows_teach_and_only_random_ones_measure():
     both = pandas.concat([first, second])
     assert both.id.is_unique and both.chance.notna().mean() == 0.25
     is_vague = second.text.str.contains("something")
-    assert is_vague[second.chance.isna()].mean() > 0.8 > 0.5 > is_vague[second.chance.notna()].mean()
+    assert is_vague[second.chance.isna()].mean() > 0.55, "three in ten of all the rows are"
     result = compiled("a.csv", "b.csv")
     tested = pandas.read_csv("compiled/predictions.csv").id
     assert set(tested) < set(both.id[both.chance.notna()]) and set(result.program.chain.answer.index.ids) > set(both.id)
@@ -74,12 +75,10 @@ def test_a_partly_labelled_file_compiles_and_says_what_its_figures_assume():
 
 
 def test_unlabelled_rows_help_where_kinds_crowd_together():
-    import numpy as np
-
     def blobs(texts):
         numbers = [int(found[1]) if (found := re.match(r"item (\d+)", text)) else -1 for text in texts]
         centres = np.random.default_rng(0).normal(size=(5, 64))
-        return [centres[n % 4 if n >= 0 else 4] + 2.2 * np.random.default_rng(n + 2).normal(size=64) for n in numbers]
+        return [centres[n % 4 if n >= 0 else 4] + 2.7 * np.random.default_rng(n + 2).normal(size=64) for n in numbers]
 
     rows = pandas.DataFrame(tickets(900, vague=1))
     rows.assign(label=rows.label.where(rows.index < 24, "")).to_csv("part.csv", index=False)

@@ -1,6 +1,8 @@
 """A refit must never do harm."""
 
+import json
 from pathlib import Path
+from unittest.mock import patch
 
 import mlflow
 import pandas
@@ -202,3 +204,29 @@ def test_it_remembers_the_columns_and_the_users_ids_join_closed_tickets_to_the_l
     described = demur.compile(week, from_program="compiled", labels={"fraud": "Stolen cards"}, out="described")
     assert described.program.chain.task.labels["fraud"] == "Stolen cards"
     assert "fraud: Stolen cards" in described.program.chain.answer.index.texts
+
+
+def test_a_log_goes_by_its_times_whichever_row_is_first():
+    compiled(tickets(300, vague=0))
+    in_use([*tickets(600, 2000, vague=0), *tickets(200, 3000, labels=("fraud",), vague=0)])
+    rows = [json.loads(line) for line in Path("log.jsonl").read_text().splitlines()]
+    times = pandas.date_range("2026-01-01", periods=len(rows), freq="min")
+    lines = [json.dumps(row | {"time": time.isoformat()}) for row, time in zip(rows, times, strict=True)]
+    Path("log.jsonl").write_text("\n".join(lines) + "\n")
+    Path("newest_first.jsonl").write_text("\n".join(lines[::-1]) + "\n")
+    usual, turned = (demur.check(log, "compiled") for log in ("log.jsonl", "newest_first.jsonl"))
+    assert (turned["status"], turned["drift"]) == ("drift", usual["drift"])
+    demur.label("newest_first.jsonl", "compiled", 50, "last.csv", last=200)
+    assert pandas.read_csv("last.csv").question.str.match(r"item 3\d\d\d").all()
+
+
+def test_with_a_cap_the_two_tests_share_one_chance_of_a_false_alarm():
+    compiled(tickets(1200), max_error=0.05)
+    in_use(week := worse(tickets(400, 2000), 12))
+    labelled(week)
+    with (
+        patch("demur.monitoring.measure.against_the_cap", return_value=30),
+        patch("demur.monitoring.measure.against_the_promise", return_value=30),
+    ):
+        report = demur.check("log.jsonl", "compiled", "labels.csv")
+    assert report["status"] != "broken" and report["measured"]["evidence"] == {"promise": 15, "error_cap": 15}

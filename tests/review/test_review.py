@@ -1,6 +1,7 @@
 """The review page: its routes on a real server, and the page itself in a real browser."""
 
 import json
+import random
 import shutil
 import signal
 import subprocess
@@ -71,7 +72,7 @@ def review():
 
 @pytest.fixture(autouse=True)
 def raw():
-    pandas.DataFrame(tickets(700)).drop(columns="label").to_csv("raw.csv", index=False)
+    pandas.DataFrame(tickets(700, 1000)).drop(columns="label").to_csv("raw.csv", index=False)
     Path("teams.json").write_text(json.dumps({label: f"All about {label}" for label in LABELS}))
 
 
@@ -99,7 +100,7 @@ def test_two_people_label_other_rows_a_kill_loses_none_and_one_button_writes_the
     assert "labels added about" in view["progress"]["headline"]
     again.call("write")
     said = again.until(lambda view: not view["button"]["is_running"])["button"]["said"]
-    assert "in compiled" in said[0] and demur.load("compiled")("item 5000 about fraud fraud-1").answer == "fraud"
+    assert "in compiled" in said[0] and demur.load("compiled")("item 1702 about fraud fraud-1").answer == "fraud"
 
     Path("labels.csv").write_text(Path("labels.csv").read_text("utf-8-sig") + "\n")
     refused = again.call("label", key=view["item"]["key"], answers={"": "fraud"})
@@ -127,8 +128,9 @@ def test_it_turns_away_other_tokens_origins_hosts_and_a_second_review(review, cl
 
 
 def test_on_a_log_it_serves_refusals_and_a_blind_audit_and_offers_the_refit(review):
-    compiled(tickets(300), embedder="none", risk="0,-10,-3")
-    demur.load("compiled", log="log.jsonl").batch(tickets(400, 1000))
+    rows = random.Random(0).sample(tickets(700, 1000), 700)
+    compiled(rows[:300], embedder="none", risk="0,-10,-3")
+    demur.load("compiled", log="log.jsonl").batch(rows[300:])
     started = review("log.jsonl", "--program", "compiled")
     items = started.work(70, team)
     audit, refusals = ([item for item in items if item["asks"][0]["is_blind"] == blind] for blind in (True, False))
