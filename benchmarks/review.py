@@ -1,7 +1,7 @@
 """How long a person waits on the review page for the next row, while it learns from their labels.
 
-Usage: review.py TRAIN [ROWS [LABELS]], for a file with the columns `text` and `category`. More rows than it has are made
-by giving its rows reference numbers. Target: the next row comes within 200 ms, with 50,000 rows.
+Usage: review.py TRAIN [ROWS [LABELS]], for a file with the columns `text` and `category`. More rows than it has are
+made by giving its rows reference numbers. Target: the next row comes within 200 ms, with 50,000 rows.
 """
 
 import json
