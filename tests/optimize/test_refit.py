@@ -169,9 +169,9 @@ def test_only_true_answers_are_learnt_from():
 @slow
 def test_the_week_in_the_docs(cli):
     Path("examples").symlink_to(ROOT / "examples")
-    page, codes = (ROOT / "docs/monitoring.md").read_text(encoding="utf-8"), []
+    page, codes = (ROOT / "docs/tickets.md").read_text(encoding="utf-8"), []
     for line in "".join(re.findall(r"```sh\n(.*?)```", page, re.DOTALL)).replace("\\\n", "").splitlines():
         program, *words_ = shlex.split(line.removeprefix("uv run "))
         codes.append(cli(*words_).code if program == "demur" else subprocess.call([sys.executable, *words_]))
-    assert codes == [0, 0, 0, 0, 3, 0, 0, 3, 0]
-    assert json.loads(Path("refitted/report.json").read_bytes())["new_labels"] == ["classes"]
+    assert codes == [0, 0, 0, 0, 0, 0, 0, 3, 0, 0, 3, 0]
+    assert json.loads(Path("tickets/report.json").read_bytes())["new_labels"] == ["classes"]
