@@ -89,11 +89,11 @@ class Task:
     free_text: bool = False
     # Where the compiled data held its questions. That makes no other task, and no other name for a study.
     question_columns: tuple[str, ...] = field(default=(), compare=False, repr=False)
+    # A program of format 1 or 2 was calibrated on prompts that give every label a key, so it keeps them.
+    first_naming: bool = field(default=False, compare=False, repr=False)
     answer_column: str = field(default="", compare=False, repr=False)
     id_column: str = field(default="", compare=False, repr=False)
     renamed: Mapping[str, str] = field(default_factory=dict, compare=False, repr=False)  # former labels, to today's
-    # A program of format 1 or 2 was calibrated on prompts that give every label a key, so it keeps them.
-    first_naming: bool = field(default=False, compare=False, repr=False)
     # Labels of which a row may have several. Its answer is then free text, as `as_set` writes it.
     tags: Mapping[str, str] = field(default_factory=dict, repr=False)
     separator: str = field(default="", repr=False)  # between those, in a cell

@@ -119,6 +119,6 @@ def one_output(plan: Plan, announced: PlanReport, tracker: Tracker) -> Finished:
         fields["hints"] = [*fields["hints"], "The calibrator has since learnt from the test rows too."]
     if if_recurring:
         fields["if_copies_recur"] = routing_report(if_recurring, plan.risk)
-    report = held_out_report(fields, results, program.chain, plan.risk, found.runner.model)
+    report = held_out_report(fields, results, program, plan.risk, found.runner.model)
     report["prompts"] = prompts
     return Finished(plan, program, with_every_model(report, plan, found.runner, cascade), methods, results)

@@ -143,9 +143,9 @@ def prompts_for(chain: Chain, model: str) -> Chain | None:
 class AsBefore(dspy.Module):
     """It decides by its own labels and table, whatever the new program has learnt."""
 
-    def __init__(self, chain: Chain, model: Model | None, renamed: Mapping[str, str]) -> None:
+    def __init__(self, chain: Chain, model: Model | None = None, renamed: Mapping[str, str] | None = None) -> None:
         super().__init__()
-        self.chain, self.model, self.renamed = chain, model, renamed
+        self.chain, self.model, self.renamed = chain, model, renamed or {}
 
     def forward(self, question: str, choices: list[str], risk: Risk, guess: Guess | None = None) -> Decision:
         risk = risk.plain if risk.is_by_label else risk

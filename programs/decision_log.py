@@ -34,14 +34,21 @@ class DecisionLog:
     """
 
     def __init__(
-        self, path: str | os.PathLike[str], program: str, *, task: Task, text: bool = True, table: bool = False
+        self,
+        path: str | os.PathLike[str],
+        program: str,
+        *,
+        labels: bool,
+        text: bool = True,
+        table: bool = False,
+        task: Task | None = None,
     ) -> None:
-        """`program` is its checksum.
+        """`program` is its checksum, `labels` says whether it has fixed ones, and `task` gives any fields or tags.
 
         With `table`, the payoffs by label are not the saved program's, so each row carries them.
         """
         self.path, self.program = os.fspath(Path(path).absolute()), program
-        self.task, self.text, self.table = task, text, table
+        self.labels, self.text, self.table, self.task = labels, text, table, task or Task()
         self._is_failing = False
         try:
             Path(path).parent.mkdir(parents=True, exist_ok=True)
@@ -81,7 +88,7 @@ class DecisionLog:
             row["request_id"] = decision["request_id"]
         if self.text:
             row |= _inputs_of(question) if isinstance(question, Inputs) else {"question": question}
-        if self.text and choices is not None and len(choices) and not self.task.labels:
+        if self.text and choices is not None and len(choices) and not self.labels:
             row["choices"] = [str(choice).strip() for choice in choices]
         row |= self._outcome(decision, self.task)
         if self.text and decision.get("calls"):
@@ -95,7 +102,7 @@ class DecisionLog:
 
     def _outcome(self, decision: Decision, task: Task) -> dict[str, Any]:
         row: dict[str, Any] = {"action": decision["action"]}
-        if (self.text or task.vocabulary) and not task.fields:  # any other answer is text too
+        if (self.text or self.labels or task.vocabulary) and not task.fields:  # any other answer is text too
             row["best_guess"] = decision["best_guess"]
         row["confidence"], row["raw_confidence"] = decision["confidence"], decision.get("raw_confidence")
         if nearest := decision.get("nearest"):

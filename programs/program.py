@@ -232,7 +232,7 @@ class Program(Awaitable, Parameter):
         self._take(chain, fields_file.first_card(records), record.fitted_on, record.offered)
         self.reference, self.ancestors = record.reference, record.ancestors
         if self.log:
-            self.log = DecisionLog(self.log.path, state["checksum"], task=chain.task, text=self.log.text)
+            self.log = _log_of(chain, self.log.path, state["checksum"], text=self.log.text)
 
     def reset(self) -> None:
         """DSPy's optimizers reset every parameter. A compiled program must keep its demonstrations and calibrator."""
@@ -404,7 +404,7 @@ def load(
     program = kind_of_program(chain)(chain, card, record.fitted_on, lm=lm, offered=record.offered, **settings)
     program.reference, program.ancestors = record.reference, record.ancestors
     if log is not None:
-        program.log = DecisionLog(log, state["checksum"], task=chain.task, text=log_text, table=payoffs is not None)
+        program.log = _log_of(chain, log, state["checksum"], text=log_text, table=payoffs is not None)
     return program
 
 
@@ -465,3 +465,7 @@ def read_state(path: str | os.PathLike[str]) -> Any:
         raise InputError(f"Cannot read the program {file}: {error.strerror}. `demur compile` writes one.") from None
     except (ValueError, RecursionError) as error:
         raise InputError(f"{file} is not a whole demur program; it may be truncated ({error}).") from None
+
+
+def _log_of(chain: Any, path: str | os.PathLike[str], checksum: str, *, text: bool, table: bool = False) -> DecisionLog:
+    return DecisionLog(path, checksum, labels=bool(chain.task.labels), text=text, table=table, task=chain.task)

@@ -53,9 +53,14 @@ def test_one_label_inside_json_is_that_label(cell):
     assert answers(load_dataset([*rows, {"text": "last", "label": wrapped}])) == "abababa"
 
 
+def test_two_labels_inside_json_are_a_set():
+    dataset = load_dataset([{"text": "t", "label": "a"}, {"text": "u", "label": '{"choices": ["b", "a"]}'}])
+    assert [json.loads(row.answer) for row in dataset.questions] == [["a"], ["a", "b"]]
+
+
 @pytest.mark.parametrize(
     ("cell", "why"),
-    [('{"choices": ["a", "b"]}', "has 2"), ({"x": 1}, "holds objects"), ({"display_value": ""}, "is empty")],
+    [({"x": 1}, "holds objects"), ({"display_value": ""}, "is empty")],
 )
 def test_other_json_in_a_label_stops_at_its_row(cell, why):
     with pytest.raises(InputError, match=why):

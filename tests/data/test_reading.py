@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 
 from demur import InputError, Layout, Question
-from demur.data import dataset as dataset_module
+from demur.data import labelled_rows
 from demur.data.dataset import load_dataset
 from demur.data.sources import read_source
 from demur.question import normalised_match
@@ -143,7 +143,7 @@ def test_a_bad_file_is_named_with_its_line(name, text, message):
 def test_limits_on_size_and_rows(data, monkeypatch):
     with pytest.raises(InputError, match="over the limit"):
         next(read_source(data, Layout(), max_bytes=100)[0])
-    monkeypatch.setattr(dataset_module, "MAX_ROWS", 99)
+    monkeypatch.setattr(labelled_rows, "MAX_ROWS", 99)
     with pytest.raises(InputError, match="limit of 99 rows"):
         load_dataset(data)
 

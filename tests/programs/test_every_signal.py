@@ -58,7 +58,7 @@ def test_it_fails_without_token_probabilities_exactly_if_it_says_that_it_needs_t
 @each_signal
 def test_the_search_offers_it_only_where_its_needs_are_met(signal):
     space = Space(Task(free_text=True), RISK, 0, False, False, asked_for=[signal.name], most_calls=6)
-    if {"token probabilities", "options"} & set(signal.needs):
+    if {"token probabilities", "options", "several outputs"} & set(signal.needs):
         with pytest.raises(demur.InputError, match=f"--signal {signal.name} cannot be used"):
             space.check()
     else:

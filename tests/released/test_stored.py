@@ -83,7 +83,10 @@ def test_a_log_and_its_labels_give_the_verdict_and_figures_that_they_gave(name, 
         del change["text"]
     flags = ["--program", folder / shipped, "--labelled", folder / "labelled.csv", "--out", folder]
     assert cli("check", folder / log, *flags).code == (0 if then["status"] == "ok" else 3)
-    assert part_of(json.loads((folder / "check.json").read_bytes()), then) == near(then)
+    now, bets = json.loads((folder / "check.json").read_bytes()), then["measured"].pop("evidence")
+    assert part_of(now, then) == near(then)
+    # Two claims now share the chance of a false alarm, and no promise is below people alone.
+    assert all(len(bets) * now["measured"]["evidence"][claim] >= found - 1e-6 for claim, found in bets.items())
 
 
 @pytest.mark.parametrize("name", CHECKED)

@@ -37,8 +37,9 @@ from demur.spreadsheet import as_csv
 Results = Mapping[str, Sequence[Result]]
 
 
-def held_out_report(run: RunFields, results: Results, chain: Any, risk: Risk, model: Model) -> CompileReport:
-    """`run` holds the settings, the split and the search."""
+def held_out_report(run: RunFields, results: Results, program: Any, risk: Risk, model: Model) -> CompileReport:
+    """`run` holds the settings, the split and the search. `program` may be its chain alone."""
+    chain = getattr(program, "chain", program)
     every_row, results = results["compiled"], on_shared_rows(results)
     compiled = results["compiled"]
     methods = {name: score(found, risk, price_of(model.card)) for name, found in results.items()}
