@@ -153,7 +153,7 @@ def _judge(
     first, *others = [*map(as_text, as_list(label.truth))] or [label.truth]
     right = Question("", answer=first, also_accepted=(*others, label.truth)).is_right(row.guess, match)
     if task.output and not match and not row.guess.startswith("0"):  # a module or a spreadsheet writes 9.5 for 9.50
-        right = right or read_number(label.truth) == read_number(row.guess)
+        right = right or read_number(label.truth)[0] == read_number(row.guess)[0]
     if not right and not match and shipped.has_own_judge:
         raise InputError(
             f"{label.place}: The truth differs from the answer, and only your own judge can say if that matters. "

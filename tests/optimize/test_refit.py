@@ -1,6 +1,7 @@
 """`compile --from` on a file that `label` drew."""
 
 import json
+import random
 import re
 import shlex
 import subprocess
@@ -45,7 +46,8 @@ def decided(rows, **columns):
 @slow
 def test_a_new_kind_of_ticket_is_seen_labelled_and_learnt():
     compiled(tickets(400), payoffs=[{"label": "fraud", "action": "*", "payoff": -9}])
-    week = tickets(600, 1000, labels=(*LABELS, "garden tools"))
+    traffic = random.Random(0).sample(tickets(1200, 1000, labels=(*LABELS, "garden tools")), 1200)
+    week, later = traffic[:600], traffic[600:]
     demur.load("compiled", embedder=words, log="log.jsonl").batch(week)
     assert demur.check("log.jsonl", "compiled")["status"] == "drift"
 
@@ -68,7 +70,7 @@ def test_a_new_kind_of_ticket_is_seen_labelled_and_learnt():
     assert program.risk.table and set(demur.load("compiled").chain.answer.index.ids) < set(
         program.chain.answer.index.ids
     )
-    program.batch(tickets(600, 2000, labels=(*LABELS, "garden tools")))
+    program.batch(later)
     assert demur.check("later.jsonl", "refitted")["status"] == "ok"
 
 
@@ -132,7 +134,7 @@ def test_complaints_alone_teach_a_memory_and_prove_nothing():
     refit = demur.compile(complaints, from_program="compiled", embedder=words, out="refitted")
     assert refit.program("item 99 about a lawyer").best_guess == "legal"
     assert "no random sample" in refit.report["notes"][0] and "previous" not in refit.report["compiled_minus"]
-    assert open_shipped("refitted")[0].promise is None
+    assert open_shipped("refitted")[0].promise == open_shipped("compiled")[0].promise
     with pytest.raises(demur.InputError, match="only mistakes are labelled"):
         demur.compile(complaints, risk="1,-8", labels=LABELS, model=scripted(Student()), memory=False)
 

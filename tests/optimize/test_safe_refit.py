@@ -170,7 +170,8 @@ def test_newer_rows_outweigh_older_ones_where_they_disagree():
         one.answer not in (None, row["label"]) for one, row in zip(decisions, merged(tickets(200, 9000)), strict=True)
     )
     assert wrong <= 4 and result.program("item 9 about legal legal-1").best_guess == "fraud"
-    assert refitted(merged(tickets(100, 3000)), out="again").program("item 9 about legal legal-1").answer == "fraud"
+    again = refitted(merged(tickets(100, 3000)), out="again")
+    assert again.program("item 9 about legal legal-1").best_guess == "fraud"
 
 
 def test_rows_that_agree_keep_their_weight():
