@@ -113,7 +113,7 @@ def one_output(plan: Plan, announced: PlanReport, tracker: Tracker) -> Finished:
     cascade = score_rivals(plan, found, results.get("uncapped", results["compiled"]))
     if_recurring = score_if_recurring(plan, found)
     program = program_of(plan, found, as_shipped(plan, found))
-    program.reference = reference_of(plan, found)
+    program.reference = reference_of(plan, found, program.chain)
     fields = run_fields(announced, found, caps)
     if is_recalibrated(plan, found):
         fields["hints"] = [*fields["hints"], "The calibrator has since learnt from the test rows too."]

@@ -20,6 +20,7 @@ from demur.optimize.periods import in_periods
 from demur.optimize.plan import Plan
 from demur.optimize.selection import Names, Selection
 from demur.programs.baselines import hand_written
+from demur.programs.chain import Chain
 from demur.programs.handover import MEMORY
 from demur.programs.reference import Reference, Spread
 from demur.programs.skills.expected_value import ExactExpectedValue
@@ -174,8 +175,9 @@ def _on_traffic(plan: Plan, found: Selection, rows: Sequence[Question]) -> list[
         return []
 
 
-def reference_of(plan: Plan, found: Selection) -> Reference | None:
-    """What the program makes of questions like those that it was fitted on. The test split has no part in it."""
+def reference_of(plan: Plan, found: Selection, shipped: Chain) -> Reference | None:
+    """What the program makes of questions like those that it was fitted on. No test row is among them."""
+    found = replace(found, winner=variant(found.winner, calibrator=shipped.calibrator))
     rows = found.traffic
     frequent, missing = plan.split.frequent, plan.split.frequent.keys() - set(rows)
     traffic = len(rows) / (1 - sum(frequent[row] for row in missing))

@@ -38,7 +38,7 @@ def several_outputs(plan: Plan, announced: PlanReport, tracker: Tracker) -> Fini
 
     chains = {name: as_shipped(its, fields[name]) for name, its in plans.items()}
     with sharing():
-        references = {name: reference_of(its, fields[name]) for name, its in plans.items()}
+        references = {name: reference_of(its, fields[name], chains[name]) for name, its in plans.items()}
     winner: Any = Record(chains, references)
     program = program_of(plan, found, winner)
 

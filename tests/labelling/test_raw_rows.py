@@ -51,6 +51,14 @@ def test_picked_rows_teach_and_only_random_ones_measure():
     assert demur.load("compiled", embedder=words)("item 5001 about something").action == "refuse"
 
 
+def test_usual_traffic_is_no_drift_though_the_calibrator_has_since_learnt_the_test_rows():
+    filled("a.csv", 120)
+    compiled("a.csv")
+    unlabelled = pandas.read_csv("raw.csv", index_col="id").drop(pandas.read_csv("a.csv").id)
+    demur.load("compiled", embedder=words, log="log.jsonl").batch(unlabelled.text.sample(300, random_state=0))
+    assert not {"surer", "less sure"} & {change["kind"] for change in demur.check("log.jsonl", "compiled")["drift"]}
+
+
 def test_a_picked_row_is_never_one_that_a_later_draw_could_take_whatever_the_seeds():
     sheets = pandas.concat(filled(f"{seed}.csv", 200, seed=seed) for seed in range(3))
     assert set(sheets.id[sheets.chance.isna()]).isdisjoint(sheets.id[sheets.chance.notna()])
