@@ -1,6 +1,6 @@
 """Several outputs, and several labels to a row, beside simple rivals. docs/fields.md names the sources.
 
-Usage: fields.py intents FOLDER | helpdesk FOLDER | products FILE | receipts FILE [VALIDATION TEST]
+Usage: fields.py intents FOLDER | helpdesk FOLDER | products FILE | receipts FILE [VALIDATION TEST [MAX_CALLS]]
 """
 
 import json
@@ -135,10 +135,11 @@ def alike(name: str, example: dspy.Example, prediction: dspy.Prediction) -> bool
     return gold == guess
 
 
-def receipts(path: Path, validation: str = "40", test: str = "40") -> None:
+def receipts(path: Path, validation: str = "40", test: str = "40", max_calls: str = "") -> None:
     rows, outputs = [json.loads(line) for line in path.read_bytes().splitlines()], list(Receipt.output_fields)
     examples = [dspy.Example(text=row["text"], **row["gold"]).with_inputs("text") for row in rows]
     sizes = {"validation_rows": int(validation), "test_rows": int(test), "demos": False}
+    sizes |= {"max_calls": int(max_calls)} if max_calls else {}
     metrics = {name: partial(alike, name) for name in outputs}
     with dspy.context(adapter=dspy.JSONAdapter()):
         optimizer = demur.RiskOptimizer("1,-4", metrics, outputs, max_tokens=160, **sizes)

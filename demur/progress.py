@@ -73,8 +73,8 @@ class Ticker:
         self._bar.update(self._task, completed=self.done, outlook=self._outlook())
         if self._bar.disable and not self._quiet and now - self._last_line > SECONDS_BETWEEN_LINES:
             self._last_line = now
-            share = f"{min(self.done / self.total, 1):.0%}, " if self.total else ""
-            say(f"{self._stage}: {share}{self._outlook()}")
+            share = f"{min(self.done / self.total, 1):.0%}" if self.total else ""
+            say(f"{self._stage or 'Starting'}: {', '.join(filter(None, [share, self._outlook()]))}")
 
     def _outlook(self) -> str:
         if not self.total:

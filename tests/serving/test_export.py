@@ -94,4 +94,4 @@ def test_the_winner_can_be_registered():
     [logged] = mlflow.last_active_run().outputs.model_outputs
     version = mlflow.register_model(f"models:/{logged.model_id}", "triage")
     signature = mlflow.models.get_model_info(f"models:/triage/{version.version}").signature
-    assert signature.inputs.input_names() == ["question", "choices", "risk"]
+    assert signature.inputs.input_names() == ["question", "choices", "risk", "id"]
