@@ -182,6 +182,7 @@ class NamedColumns(Layout):
     """For a table of something other than questions. `wanted` pairs a flag (or "") with its column's usual names."""
 
     wanted: tuple[tuple[str, tuple[str, ...]], ...] = ()
+    bare: str = ""  # the column that a JSON list of plain texts stands for
 
     @property
     def names_its_columns(self) -> bool:

@@ -17,10 +17,10 @@ Labels = Mapping[str, str] | Sequence[str] | str | os.PathLike[str] | None
 
 
 def read_labels(labels: Labels, layout: Layout) -> dict[str, str]:
-    """A mapping, a list of names, or a file: a table, a JSON list of objects, or one object from label to meaning."""
+    """A mapping, a list of names, or a file: a table, a JSON list, or one object from label to meaning."""
     if not isinstance(labels, str | os.PathLike):
         return dict(labels) if isinstance(labels, Mapping) else dict.fromkeys(labels or (), "")
-    records = list(read_file(Path(labels), NamedColumns(wanted=(("", NAMES),), encoding=layout.encoding)))
+    records = list(read_file(Path(labels), NamedColumns(wanted=(("", NAMES),), bare="label", encoding=layout.encoding)))
     described: dict[str, str] = {}
     for place, cells in records:
         named = {simplified(column): as_text(cell) for column, cell in cells.items()}

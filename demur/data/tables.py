@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from zipfile import BadZipFile
 
 from demur.cells import as_text as as_text
-from demur.data.columns import Layout, choices_among
+from demur.data.columns import Layout, NamedColumns, choices_among
 from demur.data.header import header_among, width
 from demur.errors import InputError
 from demur.question import MAX_QUESTION_CHARACTERS
@@ -169,7 +169,8 @@ def _json(path: Path, layout: Layout) -> Iterator[Record]:
         tables = [value for value in rows.values() if isinstance(value, list) and value and isinstance(value[0], dict)]
         rows = tables[0] if len(tables) == 1 else [rows]
     for number, row in enumerate(rows if isinstance(rows, list) else [rows], 1):
-        yield _object(row, f"{path}, item {number}")
+        column = isinstance(row, str) and isinstance(layout, NamedColumns) and layout.bare
+        yield _object({column: row} if column else row, f"{path}, item {number}")
 
 
 def _parsed(text: str, path: Path, first_line: int) -> Any:

@@ -96,6 +96,10 @@ def test_labels_keep_their_descriptions(name, text):
     assert read_labels(saved(text, name), Layout()) == {"a": "The first", "b": "The second"}
 
 
+def test_a_json_list_of_names_is_a_list_of_labels():
+    assert read_labels(saved('["a", "b"]', "l.json"), Layout()) == {"a": "", "b": ""}
+
+
 def test_another_column_of_words_is_pointed_out_and_not_taken_for_the_description():
     with pytest.warns(UserWarning, match="If the column 'owner'"):
         assert read_labels(saved("label,owner\na,The desk\nb,The floor\n"), Layout()) == {"a": "", "b": ""}
