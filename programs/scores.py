@@ -61,6 +61,8 @@ class ByRow:
     """Its arrays have a first axis of rows, and so do those of its parts. Its other fields hold for all rows."""
 
     def __getitem__(self, rows: np.ndarray | slice) -> Self:
+        if isinstance(rows, np.ndarray) and rows.dtype == bool:  # once, and not for each array
+            rows = np.flatnonzero(rows)
         return replace(self, **{field.name: taken(getattr(self, field.name), rows) for field in fields(self)})
 
     def where(self, mask: np.ndarray, other: Self) -> Self:
@@ -75,6 +77,8 @@ def taken(value: Any, rows: np.ndarray | slice) -> Any:
     """Those rows of an array, of a `ByRow` or of a tuple of those."""
     if isinstance(value, tuple):
         return tuple(taken(part, rows) for part in value)
+    if isinstance(value, np.ndarray) and isinstance(rows, np.ndarray) and rows.dtype.kind == "i":
+        return value.take(rows, axis=0)  # several times quicker than indexing, on two axes
     return value[rows] if isinstance(value, np.ndarray | ByRow) else value
 
 

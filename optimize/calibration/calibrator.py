@@ -40,7 +40,8 @@ def fit_calibrator(table: Table, final_size: int = 0) -> StageCalibrator:
 
     A trial fit on part of the labels gives `final_size`, so as to be only as cautious as the final fit will be.
     """
-    table = table[table.scores[0].ran]
+    ran = table.scores[0].ran
+    table = table if ran.all() else table[ran]
     weights, held_out = _choose_weights(table) if len(table) else (_Weights(), table.scores[0])
     right = table.is_right(held_out.guess)
     curve = fit_curve(held_out.confidence, right, final_size, table.worth)

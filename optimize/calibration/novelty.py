@@ -20,7 +20,7 @@ def fit_novelty(table: Table) -> Novelty | None:
     traffic holds further kinds.
     """
     [scores] = table.scores
-    readings = signals_of(scores).get(FAMILIARITY, np.zeros(0))
+    readings = signals_of(scores)[FAMILIARITY] if FAMILIARITY in scores.signal_names else np.zeros(0)
     if not (readings > 0).any():
         return None
     lowest, low, middle = np.quantile(readings[readings > 0], [0.01, 0.1, 0.5]).tolist()
