@@ -106,7 +106,8 @@ def labelled(traffic: Traffic, right: np.ndarray, rng: np.random.Generator, coun
 def is_broken(traffic: Traffic, draws: list[Draw], shipped: Shipped) -> bool:
     cap = shipped.caps.max_error
     over_the_cap = measure.against_the_cap(traffic, draws, cap) if cap else 0
-    return measure.is_proof(max(over_the_cap, measure.against_the_promise(traffic, draws, shipped.promise)))
+    evidence = max(over_the_cap, measure.against_the_promise(traffic, draws, shipped.promise))
+    return measure.is_proof(evidence / (2 if cap else 1))  # as in `check`, two claims share the doubt
 
 
 def run(world: World, rng: np.random.Generator) -> dict[str, float]:

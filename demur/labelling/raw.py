@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any, NamedTuple
 
 from demur.cells import as_text, id_key
@@ -75,13 +76,14 @@ def read_raw(source: Any, labels: Labels, layout: Layout | None, known: Task | N
     informed = without_ids(informed, sample)
     warn_of_unread_text(informed, sample)
     rows, textless = dict[str, RawRow](), []
+    label_of = cache(lambda cell: as_label(cell, list(described)) or "")
     for number, record in enumerate(records, 1):
         row = read_row(record, number, informed)
         if not row.question:
             textless.append(row)
             continue
         cells = {column: record.cells[column] for column in row.columns.questions}
-        raw = RawRow(row.id, row.question, cells, as_label(as_text(row.answer), list(described)) or "")
+        raw = RawRow(row.id, row.question, cells, label_of(as_text(row.answer)))
         if rows.setdefault(id_key(row.id), raw).text != raw.text:
             raise InputError(f"{row.place}: Two rows have the id {row.id!r}. Name a column of unique ids: --id-column.")
     if textless:

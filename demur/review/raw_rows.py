@@ -9,12 +9,12 @@ from demur.data.joining import Given
 from demur.labelling.guesses import add_guesses
 from demur.labelling.outlook import FEWEST_AT_RANDOM, outlook
 from demur.labelling.picker import Pick, Picker
-from demur.labelling.raw import Labelled
+from demur.labelling.raw import Labelled, RawRow
 from demur.programs.decision import Guess
 from demur.review.items import Ask, Cells, Item, Progress, Round
 from demur.risk import Risk
 
-BATCH = 50
+BATCH, SPARE = 50, 300  # rows. The spare ones are random, and served only if people outrun the learning.
 WHY = {True: "Drawn at random, to measure by", False: "Picked, since it has much to teach"}
 
 
@@ -34,9 +34,7 @@ class RawRows:
 
     def opening(self, rows: Sequence[Cells]) -> tuple[Round, Sequence[Cells]]:
         """Random rows need no embedder."""
-        done = {one.row.id for one in self._labelled(rows)}
-        lane = [row for row in self.picker.lane if row.id not in done][:BATCH]
-        return Round([self._item(Pick(row, True), None) for row in lane]), ()
+        return Round(self._spare([one.row for one in self._labelled(rows)])), ()
 
     def learn(self, rows: Sequence[Cells], taken: Collection[str]) -> Round:
         picker, labelled = self.picker, self._labelled(rows)
@@ -47,13 +45,19 @@ class RawRows:
         picks = picker.batch(BATCH, labelled, memory, held)
         picks += [Pick(row, row in picker.lane) for row in held]  # in case their tabs are closed
         guesses = memory.guesses(memory.index.match([pick.row.text for pick in picks], picker.embed)) if picks else []
-        return Round(list(map(self._item, picks, guesses)), self._progress(labelled))
+        spare = self._spare([*(one.row for one in labelled), *(pick.row for pick in picks)])
+        return Round([*map(self._item, picks, guesses), *spare], self._progress(labelled))
 
     def command(self) -> list[str]:
         return ["compile", *self.flags]
 
     def _labelled(self, rows: Sequence[Cells]) -> list[Labelled]:
         return self.picker.raw.labelled(Given("--out", as_text(row.get("id")), row["truth"], dict(row)) for row in rows)
+
+    def _spare(self, gone: Sequence[RawRow]) -> list[Item]:
+        ids = {row.id for row in gone}
+        lane = [row for row in self.picker.lane if row.id not in ids][:SPARE]
+        return [self._item(Pick(row, True), None) for row in lane]
 
     def _item(self, pick: Pick, guess: Guess | None) -> Item:
         ask = Ask.of(self.tasks[0], guess, is_blind=pick.is_random)
