@@ -2,7 +2,7 @@
 
 import hashlib
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -68,9 +68,9 @@ class Picker:
         self, count: int, labelled: Sequence[Labelled], memory: Recall, taken: Sequence[RawRow] = ()
     ) -> list[Pick]:
         """The random rows are spread among the others, so that a person can stop anywhere."""
-        gone = {row.id for row in (*taken, *(one.row for one in labelled))}
-        texts = {fold(row.text) for row in (*taken, *(one.row for one in labelled))}
-        lane = [row for row in self.lane if row.id not in gone]
+        gone = {row.id: row for row in (*taken, *(one.row for one in labelled))}
+        texts = {fold(row.text) for row in gone.values()}
+        lane = self.undrawn(gone.values())
         others = [row for row in self.others[: MOST_ROWS + len(gone)] if fold(row.text) not in texts]
         done = [one.is_random for one in labelled if not one.row.label]
         wanted = np.clip(round(RANDOM * (len(done) + count)) - sum(done), count // 8, count // 2)
@@ -82,6 +82,11 @@ class Picker:
             for rank, row in enumerate(rows)
         ]
         return [pick for _, pick in sorted(placed, key=lambda one: one[0])]
+
+    def undrawn(self, gone: Iterable[RawRow]) -> list[RawRow]:
+        """The random rows that are left, in the order of their draw."""
+        ids = {row.id for row in gone}
+        return [row for row in self.lane if row.id not in ids]
 
     def typical(self, count: int, memory: Recall) -> list[RawRow]:
         """Rows from all over the file, for a model to guess at."""

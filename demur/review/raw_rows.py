@@ -55,9 +55,7 @@ class RawRows:
         return self.picker.raw.labelled(Given("--out", as_text(row.get("id")), row["truth"], dict(row)) for row in rows)
 
     def _spare(self, gone: Sequence[RawRow]) -> list[Item]:
-        ids = {row.id for row in gone}
-        lane = [row for row in self.picker.lane if row.id not in ids][:SPARE]
-        return [self._item(Pick(row, True), None) for row in lane]
+        return [self._item(Pick(row, True), None) for row in self.picker.undrawn(gone)[:SPARE]]
 
     def _item(self, pick: Pick, guess: Guess | None) -> Item:
         ask = Ask.of(self.tasks[0], guess, is_blind=pick.is_random)
