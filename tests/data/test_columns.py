@@ -160,7 +160,8 @@ def test_a_split_without_labels_is_not_scored(test):
     with pytest.warns(UserWarning, match="Passed over test"):
         assert [question.question for question in load_dataset("parts").held_out] == ["c"]
     assert asked("parts") == ["e", "f"]
-    with pytest.raises(InputError, match=r"test\.csv(, line 2| holds no questions that have an answer)"):
+    why = " holds no questions that have an answer" if "e,\n" in test else ", line 2"
+    with pytest.raises(InputError, match=rf"test\.csv{why}"):
         load_dataset("parts/train.csv", "parts/test.csv")
 
 
