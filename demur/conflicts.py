@@ -26,7 +26,7 @@ def _needs_one_answer(o: "CompileOptions") -> bool:
     return bool(has_several_models or o.model_cost or o.parts) or _uses_dspys(o)
 
 
-NO_REFIT = "--from and compare take only a program with one output, and one label to a row."
+NO_REFIT = "--from, and compare without --against, take only a program with one output and one label to a row."
 IN_COMPILE: dict[str, Callable[["CompileOptions"], object]] = {
     "--metric, --output and --pass-mark are for a module of your own. Give --module too.": lambda o: (
         o.module is None and (o.metric or o.output or o.pass_mark or o.validation_data)
@@ -74,8 +74,11 @@ TABLE_OR_FUNCTION = "A risk function sees the answer and prices it, so it takes 
 ONE_FIELD = "Payoffs or caps by field need several outputs: repeat --answer-column, or --output for a module."
 ONE_OUTPUT = "Only compile takes several outputs. Give one --answer-column."
 NO_TABLE_FOR_FIELDS = "Several outputs take three payoffs for each field, and no --payoffs or --refuse-label."
+ONE_PAIR = "--against takes one --program, one --data and at most one --risk."
+AS_MEASURED = "--against runs two programs as they were measured: it takes no methods, prompts or model settings."
+FOR_A_GATE = "--max-drop, --model-cost and --call-cost are for compare with --against."
 ELSEWHERE: tuple[str, ...] = (KEEPS_PROMPTS, KEEPS_MEMORY, CAPS_ON_OWN_PAYOFFS, CAPS_ON_OWN_SKILLS, POLICY_CAPS)
-ELSEWHERE += (TABLE_OR_FUNCTION, ONE_FIELD, ONE_OUTPUT, NO_TABLE_FOR_FIELDS)
+ELSEWHERE += (TABLE_OR_FUNCTION, ONE_FIELD, ONE_OUTPUT, NO_TABLE_FOR_FIELDS, ONE_PAIR, AS_MEASURED, FOR_A_GATE)
 
 
 def check_together(options: "CompileOptions") -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from demur.data.dataset import Labels
     from demur.models.connect import ModelLike
     from demur.models.embedder import EmbedderLike
+    from demur.models.saved_settings import SettingsLike
     from demur.models.several import Addresses
     from demur.programs.signals.own import CheckerFunction
 
@@ -45,11 +46,14 @@ class Calls:
     temperature: float | None = flag(None, float, "Default: 0, or a reasoning model's own.", min=0)
     max_tokens: int | None = flag(None, int, "The longest reply, in tokens.", min=1)
     timeout: float | None = flag(None, float, "Seconds to wait for a call.", min=0.01)
+    settings: SettingsLike = flag(
+        None, list[str], "Any other of the model's, as NAME=VALUE or MODEL:NAME=VALUE. Repeats.", "--setting"
+    )
 
     @property
     def generation(self) -> dict[str, Any]:
         """As `connect` takes them."""
-        return {"temperature": self.temperature, "max_tokens": self.max_tokens, "timeout": self.timeout}
+        return {name: getattr(self, name) for name in ("temperature", "max_tokens", "timeout", "settings")}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -210,8 +214,18 @@ class Study:
     judge_api_base: str | None = flag(None, str, "The judge's server, or none. Default: --api-base.")
 
 
+@dataclass(frozen=True, kw_only=True)
+class Gating:
+    panel: ClassVar[str] = "A gate for a release"
+
+    against: File | None = flag(None, Path, "The old program, to score --program against. Exit with 3 on a loss.")
+    max_drop: float | None = flag(None, float, "A loss that is allowed, in S or else in payoff. Default: 0.", min=0)
+    call_cost: float = flag(0, float, "What one model call costs. Default: as at the compile.", min=0)
+    model_cost: Mapping[str, float] | Sequence[str] | str = flag((), list[str], MODEL_COST_HELP)
+
+
 @dataclass(frozen=True)
-class CompareOptions(OwnCode, Spending, Reading, Calls, Reasoning, SeveralModels, Study):
+class CompareOptions(OwnCode, Spending, Reading, Calls, Reasoning, SeveralModels, Study, Gating):
     datasets: Sequence[Any] | File = flag((None,), list[str], "A file, folder, name or hub id. Repeats.", "--data")
     _: KW_ONLY
     risks: AnyRisk | Sequence[AnyRisk] | None = flag(
@@ -222,7 +236,7 @@ class CompareOptions(OwnCode, Spending, Reading, Calls, Reasoning, SeveralModels
     )
     programs: Sequence[File] = flag((), list[Path], "A program.json to add as a row. Repeats.", "--program")
     signals: Sequence[dspy.Module | CheckerFunction] = flag((), list[str], OWN_SIGNAL_HELP, "--signal")
-    metric: Callable[..., Any] | str | None = flag(None, str, "The DSPy metric of a program's --module.")
+    metric: Any = flag(None, list[str], "The DSPy metric of a program's --module.")
     pass_mark: float | None = flag(None, float, "The lowest score of that metric that is right.")
     embedder: EmbedderLike = flag(None, str, "Where a program's embedder is. Default: the program's.")
     wordings: int = flag(3, int, "How many of the three wordings to run.")

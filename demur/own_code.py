@@ -49,10 +49,10 @@ def risk_from(flags: str | Sequence[str]) -> Any:
 
 def handed_over(names: Mapping[str, Any]) -> dict[str, Any]:
     """The arguments for `load`, from the names of a module, of signals, of parts and of a risk function."""
-    signals = [imported("--signal", name) for name in names.get("signals", ())]
+    signals = [imported("--signal", name) for name in names.get("signals", ()) if name]
     return {
         "module": made("--module", names["module"]) if names.get("module") else None,
         "signals": [signal() if isinstance(signal, type) else signal for signal in signals],
-        "risk": risk_from(names["risk"]) if names.get("risk") else None,
-        **{skill: made("--part", name) for skill, name in names.get("parts", {}).items()},
+        "risk": risk_from(names["risk"]) if names.get("risk") and all(by_name(names["risk"]).values()) else None,
+        **{skill: made("--part", name) for skill, name in names.get("parts", {}).items() if name},
     }

@@ -126,6 +126,7 @@ class Settings(TypedDict):
     payoffs: NotRequired[str]  # a digest of the table
     refuse_labels: NotRequired[list[str]]
     embedder: NotRequired[str]
+    model_settings: NotRequired[dict[str, dict[str, Any]]]
     model_cost: NotRequired[str]
     module: NotRequired[str]
     outputs: NotRequired[list[str]]  # where there are several
@@ -403,6 +404,37 @@ class CompareReport(Verdict):
     usage: list[Usage]
     summaries: list[list[GridRow]]
     rows: list[GridRow]
+
+
+class GateRow(Score):
+    method: Literal["new", "old"]
+    program: str
+    model: str
+    data: str
+    risk: str
+
+
+class ChangedRow(TypedDict):
+    id: str
+    field: str
+    question: str
+    gold: str | None
+    old: str | None  # the answer that was given, if any
+    new: str | None
+    old_outcome: str
+    new_outcome: str
+    change: float
+
+
+class GateReport(Verdict):
+    format: int
+    loses: bool
+    new_minus_old: Difference
+    max_drop: float
+    rows: list[GateRow]
+    changed: list[ChangedRow]
+    calls: int
+    usage: list[Usage]
 
 
 class BetRates(TypedDict):

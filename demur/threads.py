@@ -20,6 +20,7 @@ LOOKAHEAD = 16  # items per thread: enough that one slow call does not leave the
 GRACE_SECONDS = 1.0  # after Ctrl-C, for the calls in flight to reach the cache
 _GLANCE_SECONDS = 0.05
 
+GIVEN_UP = contextvars.ContextVar[Future[None] | None]("given_up", default=None)  # done once an `acall` is cancelled
 _dismissed: WeakSet[threading.Thread] = WeakSet()
 
 
@@ -33,7 +34,8 @@ def dismiss(workers: Iterable[threading.Thread]) -> None:
 
 
 def stop_if_dismissed() -> None:
-    if threading.current_thread() in _dismissed:
+    given_up = GIVEN_UP.get()
+    if threading.current_thread() in _dismissed or (given_up and given_up.done()):
         raise Dismissed
 
 

@@ -15,9 +15,18 @@ import dspy
 import mlflow
 from filelock import FileLock
 from mlflow.entities import Metric, Param
-from mlflow.environment_variables import MLFLOW_EXPERIMENT_NAME, MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT
+from mlflow.environment_variables import (
+    MLFLOW_EXPERIMENT_ID,
+    MLFLOW_EXPERIMENT_NAME,
+    MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT,
+)
 from mlflow.exceptions import MlflowException
+from mlflow.tracking import fluent
+from mlflow.tracking.default_experiment import registry as defaults
+from mlflow.utils.databricks_utils import get_databricks_host_creds
+from mlflow.utils.rest_utils import http_request_safe
 from mlflow.utils.time import get_current_time_millis
+from mlflow.utils.uri import is_databricks_uri
 
 from demur.console import say
 from demur.files import cache_folder, replacing
@@ -46,7 +55,7 @@ class Tracker:
             if not self._has_warned:
                 say(
                     f"Warning: MLflow cannot record this run, which goes on without it ({cause_of(error)}). "
-                    "Check MLFLOW_TRACKING_URI, or move a damaged mlflow.db away."
+                    "Check MLFLOW_TRACKING_URI and MLFLOW_EXPERIMENT_NAME, or move a damaged mlflow.db away."
                 )
             self.run_id, self._has_warned = None, True
 
@@ -117,11 +126,12 @@ def tracked(name: str, kind: str, params: Mapping[str, Any], *, trace: bool = Fa
     MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT.set(True)
     os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "3")  # its own 7 take minutes to report a wrong address
     tracker, run, status, tracks_usage = Tracker(), None, "FAILED", dspy.settings.track_usage
+    active, in_environment = fluent._active_experiment_id, MLFLOW_EXPERIMENT_ID.get()
     try:
         with tracker.guarded():
             with FileLock(cache_folder() / "mlflow.lock"):  # two first runs would both create the database
                 _prepare_database(mlflow.get_tracking_uri())
-                experiment = _experiment_id(MLFLOW_EXPERIMENT_NAME.get() or EXPERIMENT)
+                experiment = _chosen_experiment() or _experiment_id(MLFLOW_EXPERIMENT_NAME.get() or _usual_name())
             nested = mlflow.active_run() is not None
             run = mlflow.start_run(experiment_id=experiment, run_name=name, nested=nested, tags={"kind": kind})
             tracker = Tracker(run)
@@ -138,6 +148,8 @@ def tracked(name: str, kind: str, params: Mapping[str, Any], *, trace: bool = Fa
                 mlflow.dspy.autolog(disable=True, silent=True)
                 dspy.configure(track_usage=tracks_usage)  # autolog turns it on, and leaves it on
                 mlflow.flush_trace_async_logging()
+            fluent._active_experiment_id = active  # or the next run would take it for the user's choice
+            MLFLOW_EXPERIMENT_ID.set(in_environment) if in_environment else MLFLOW_EXPERIMENT_ID.unset()
         if run:
             with tracker.guarded():
                 mlflow.end_run(status)
@@ -164,6 +176,24 @@ def _has_experiments(path: Path) -> bool:
     with closing(sqlite3.connect(path, timeout=60)) as database:
         has_table = database.execute("SELECT 1 FROM sqlite_master WHERE name = 'experiments'").fetchone()
         return bool(has_table and database.execute("SELECT 1 FROM experiments").fetchone())
+
+
+def _chosen_experiment() -> str | None:
+    """The user's: an open run's, that of `mlflow.set_experiment` or of the environment, or a notebook's."""
+    if run := mlflow.active_run():
+        return str(run.info.experiment_id)
+    if fluent._active_experiment_id or MLFLOW_EXPERIMENT_NAME.get():
+        return fluent._active_experiment_id
+    is_databricks = is_databricks_uri(mlflow.get_tracking_uri())
+    return MLFLOW_EXPERIMENT_ID.get() or (defaults.get_experiment_id() if is_databricks else None)
+
+
+def _usual_name() -> str:
+    """On Databricks a name is a path. A run may hold the user's rows, so it goes into their folder and not /Shared."""
+    if not is_databricks_uri(uri := mlflow.get_tracking_uri()):
+        return EXPERIMENT
+    user = http_request_safe(get_databricks_host_creds(uri), "/api/2.0/preview/scim/v2/Me", "GET").json()
+    return f"/Users/{user['userName']}/{EXPERIMENT}"
 
 
 def _experiment_id(name: str, turn: int = 1) -> str:

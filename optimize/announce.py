@@ -49,6 +49,13 @@ def announce(job: Plan, max_calls: int | None) -> PlanReport:
         if job.runner.model.card != NO_MODEL
         else Estimate(calls=0, tokens=0, cost=0.0, most_calls=0)
     )
+    if job.embedder and (hosted := job.embedder.hosted):
+        texts = {row.question for row in (*dataset.questions, *(dataset.held_out or ()), *rows.known)}
+        tokens = sum(map(len, (*texts, *dataset.unlabelled))) // estimate.CHARACTERS_PER_TOKEN
+        cost = hosted.meter.price.of(tokens, 0) if hosted.meter.price else None
+        say(f"The embedder {hosted.name} is sent {tokens:,} tokens or more; {estimate.in_dollars(cost)}.")
+        planned["tokens"] += tokens
+        planned["cost"] = None if cost is None or planned["cost"] is None else planned["cost"] + cost
     sizes: SplitSizes = {"train": len(rows.train), "validation": len(rows.validation), "test": len(rows.test)}
     if rows.certify or options.max_error:
         sizes["certify"] = len(rows.certify)

@@ -82,7 +82,7 @@ def compile(options: CompileOptions) -> Compiled:
     try:
         plan = make_plan(options)
     except TooFewLabels as error:
-        program, report = unmeasured(error.options, error.dataset)
+        program, report = unmeasured(error.options, error.dataset, error.access)
         return Compiled(program, cast(CompileReport, report))
     announced = announce(plan, options.max_calls)
     if options.dry_run:

@@ -114,6 +114,9 @@ class Plan:
         if isinstance(risk := self.risk, LabelRisk):
             settings["payoffs"] = hashlib.sha256(ascii(risk.table).encode()).hexdigest()[:12]
             settings["refuse_labels"] = list(risk.refuse_labels)
+        cards = [runner.model.card for runner in self.runners or [self.runner]]
+        if any(card.settings for card in cards):
+            settings["model_settings"] = {card.name: card.settings for card in cards}
         if self.embedder:
             settings["embedder"] = self.embedder.name
         if self.runners and options.model_cost:

@@ -19,13 +19,15 @@ from demur.data.near_copies import with_near_copies
 from demur.data.payoffs import by_label
 from demur.data.records import file_records, with_placed_fields
 from demur.data.split import FEWEST_QUESTIONS
+from demur.data.stakes import by_row, for_fields
 from demur.errors import InputError, SetupError
 from demur.eval.scoring.runner import Runner
 from demur.eval.traces import Tracer
 from demur.models.connect import default_threads, for_run
 from demur.models.costs import Costs
-from demur.models.embedder import NO_EMBEDDER, Embedder, connect_embedder
+from demur.models.embedder import NO_EMBEDDER, Embedder, connect_embedder, named
 from demur.models.foreign import ForeignCalls
+from demur.models.hosted_embedder import Access, share_addresses
 from demur.models.meter import Purse
 from demur.optimize.calibration.caps import checked_caps
 from demur.optimize.plan import Plan
@@ -34,7 +36,6 @@ from demur.optimize.reach import reach_models, without_repeats
 from demur.optimize.search.candidates import sort_signals
 from demur.optimize.search.dspy_optimizers import OPTIMIZERS
 from demur.optimize.sharing import share_out
-from demur.optimize.stakes import by_row, for_fields
 from demur.options import DEFAULT_OPTIMIZER, CompileOptions
 from demur.own_code import made
 from demur.programs.program import Program
@@ -50,9 +51,9 @@ from demur.stakes import for_each, parse_risk
 
 
 class TooFewLabels(InputError):
-    def __init__(self, options: CompileOptions, dataset: Dataset) -> None:
+    def __init__(self, options: CompileOptions, dataset: Dataset, access: Access) -> None:
         super().__init__(f"{dataset.name} has too few labelled rows to test on.")
-        self.options, self.dataset = options, dataset
+        self.options, self.dataset, self.access = options, dataset, access
 
 
 def make_plan(options: CompileOptions) -> Plan:
@@ -70,7 +71,8 @@ def make_plan(options: CompileOptions) -> Plan:
     conflicts.check_together(options)  # with any cap that the old program brings
     options, dataset, validation = _read(options, module, previous)
     if dataset.unlabelled and not previous and len(set(only_drawn(dataset).questions)) < FEWEST_QUESTIONS:
-        raise TooFewLabels(replace(options, risk=parse_risk(options.risk)), dataset)
+        options, access = _with_embedders_address(options, None, Purse(options.max_cost))
+        raise TooFewLabels(replace(options, risk=parse_risk(options.risk)), dataset, access)
     dataset, risk = carried_on(previous, dataset, options) if previous else (dataset, cast(Risk | None, options.risk))
     has_table = options.payoffs is not None or bool(options.refuse_labels or (risk and risk.is_by_label))
     if dataset.task.fields:
@@ -79,7 +81,9 @@ def make_plan(options: CompileOptions) -> Plan:
         risk, encoding = by_row(risk, dataset, has_table=has_table), (options.layout or Layout()).encoding
         risk = by_label(risk, dataset.task, options.payoffs, options.refuse_labels, encoding)
     options = replace(options, risk=risk, signals=[*options.signals, *_specialists_for(dataset, options)])
-    embedder = _embedder_for(dataset, options, previous)
+    purse = Purse(options.max_cost)
+    options, access = _with_embedders_address(options, previous, purse)
+    embedder = _embedder_for(dataset, options, previous, access)
     if dataset.unfair == ONLY_MISTAKES and (options.match or options.metric):  # that went by the text alone
         dataset = replace(dataset, unfair=None)
     if dataset.unfair and not embedder:
@@ -98,7 +102,7 @@ def make_plan(options: CompileOptions) -> Plan:
     has_own_code = bool(options.parts or own)
     weighs_costs = len(models) > 1 or bool(options.model_cost)
     costs = Costs.parse(options.model_cost, [one.card.name for one in models], options.call_cost, others=has_own_code)
-    ticker, tracer, purse = Ticker(budget.likely() * len(models)), Tracer(), Purse(options.max_cost)
+    ticker, tracer = Ticker(budget.likely() * len(models)), Tracer()
     runners = []
     for one in models:
         metered = for_run(one, max_calls=each.max_calls, cache=options.cache, purse=purse)
@@ -201,12 +205,30 @@ def _specialists_for(dataset: Dataset, options: CompileOptions) -> list[str]:
     return [name for name in suited if searches and name not in options.signals]
 
 
-def _embedder_for(dataset: Dataset, options: CompileOptions, previous: Program | None) -> Embedder | None:
+def _with_embedders_address(
+    options: CompileOptions, previous: Program | None, purse: Purse
+) -> tuple[CompileOptions, Access]:
+    """The options keep only the models' addresses."""
+    has_models = bool(options.model or options.module is not None or (previous and previous.calls_a_model))
+    if (memory := memory_of(previous)) and not options.embedder:
+        rest, access = memory.locate(None, options.api_base, None, has_models=has_models), memory.access
+    else:
+        access, rest = share_addresses(named(options.embedder), options.api_base, has_models=has_models)
+    return replace(options, api_base=rest), replace(access, timeout=options.timeout, purse=purse, cache=options.cache)
+
+
+def _embedder_for(
+    dataset: Dataset, options: CompileOptions, previous: Program | None, access: Access
+) -> Embedder | None:
     """None unless a memory is to be learnt."""
     if previous and (memory := memory_of(previous)):
         if not options.memory:
             raise InputError(conflicts.KEEPS_MEMORY)
-        return connect_embedder(options.embedder or memory.connect().name)
+        if options.embedder and options.embedder != memory.embedder_name:
+            return connect_embedder(options.embedder, access=access)
+        memory.access = access
+        own = memory.connect(options.embedder)  # which asks for a private server's address
+        return connect_embedder(own.name, access=replace(access, address=own.hosted.given if own.hosted else None))
     is_needed = options.memory_only or any(len(part.vocabulary) > MAX_LABELS for part in dataset.task.parts)
     is_plain = options.optimizer == DEFAULT_OPTIMIZER and not options.parts and not previous
     is_reasoned = any(name in options.signals for name in specialists())
@@ -221,7 +243,7 @@ def _embedder_for(dataset: Dataset, options: CompileOptions, previous: Program |
             )
         return None
     try:
-        return connect_embedder(options.embedder)
+        return connect_embedder(options.embedder, access=access)
     except SetupError as error:
         if options.embedder:
             raise

@@ -14,7 +14,7 @@ from demur.eval.scoring import transcript
 from demur.eval.scoring.runner import Runner
 from demur.eval.tracking import Tracker
 from demur.models.embedder import OWN
-from demur.models.estimate import spending
+from demur.models.estimate import spending, spending_of
 from demur.models.model import NO_MODEL
 from demur.models.prices import price_of
 from demur.optimize.calibration.chain import fitted, raw_results, variant
@@ -25,7 +25,6 @@ from demur.programs.chain import Chain
 from demur.programs.description import describe
 from demur.programs.program import Program, kind_of_program
 from demur.programs.skills.recall import memory_of
-from demur.programs.storage import program_file
 from demur.reports import (
     CapsReport,
     CascadeReport,
@@ -38,7 +37,6 @@ from demur.reports import (
     Usage,
 )
 from demur.serving.export import log_program
-from demur.stakes import functions_of
 
 
 class Finished(NamedTuple):
@@ -84,7 +82,7 @@ def program_of(plan: Plan, found: Selection, chain: Chain) -> Program:
 
 
 def with_every_model(report: CompileReport, plan: Plan, lead: Runner, cascade: CascadeReport | None) -> CompileReport:
-    """The report of the lead model's run, with what the others spent: those offered, and those of the user's code."""
+    """The report of the lead model's run, with what the others spent: those offered, the user's, and an embedder."""
     runners = plan.runners or [plan.runner]
     usages = [spending(runner.model) for runner in runners]
     for runner, usage in zip(runners, usages[:], strict=True):
@@ -94,6 +92,8 @@ def with_every_model(report: CompileReport, plan: Plan, lead: Runner, cascade: C
             tokens, price = (paid.input_tokens, paid.output_tokens), price_of(card)
             own = {"calls": paid.calls, "input_tokens": tokens[0], "output_tokens": tokens[1], "model_seconds": 0.0}
             usages.append(cast(Usage, {**own, "cost": price and price.of(*tokens), "model": card.name}))
+    if plan.embedder and plan.embedder.hosted:
+        usages.append({**spending_of(plan.embedder.hosted.meter), "model": plan.embedder.name})
     if len(usages) > 1:
         columns = {name: [cast(Fields, usage)[name] for usage in usages] for name in report["usage"]}
         total = cast(Usage, {name: None if None in column else sum(column) for name, column in columns.items()})
@@ -165,8 +165,6 @@ def publish(finished: Finished, out: Path, tracker: Tracker) -> None:
     tracker.attach_text("prompts.txt", transcript.as_text(report["prompts"]))
     tracker.attach(files)
     tracker.attach_pictures(pictures)
-    embeds_itself = (memory := memory_of(program)) and memory.embedder_name == OWN
-    has_own_code = program_file.own_parts(program.chain) or program_file.own_signals(program.chain) or embeds_itself
-    has_own_code = has_own_code or functions_of(plan.risk)
-    if tracker.run_id and not has_own_code:  # only `demur export` copies the user's code
-        log_program(program, tracker.run_id)
+    if tracker.run_id and getattr(memory_of(program), "embedder_name", None) != OWN:
+        with tracker.guarded():
+            log_program(program, tracker.run_id, module if isinstance(module := plan.options.module, str) else None)

@@ -7,6 +7,7 @@ import dspy
 from demur.console import say
 from demur.models.connect import connect, no_model, reconnect
 from demur.models.model import Model
+from demur.models.saved_settings import check_owners
 from demur.models.several import addresses_by_name, as_list, connect_each, name_of
 from demur.options import CompileOptions
 from demur.programs.program import Program
@@ -46,6 +47,7 @@ def reach_models(options: CompileOptions, previous: Program | None, module: dspy
         models = [
             reconnect(previous.card, given, address, **settings) if previous else connect(given, address, **settings)
         ]
+    check_owners(options.settings, [model.card.name for model in models])
     if module is None:
         return models
     return [_as_it_is(model, given, options) for model, given in zip(models, named, strict=True)]

@@ -20,6 +20,7 @@ from demur.optimize.search.optimizer import Found, Trial
 from demur.programs.calibrator import CurveCalibrator
 from demur.programs.chain import Chain
 from demur.programs.program import Program
+from demur.programs.signals.stated import StatedConfidence
 from demur.programs.skills.confidence import CombinedConfidence, needs_logprobs
 from demur.programs.skills.recall import Recall, memory_of
 from demur.question import Question
@@ -32,10 +33,9 @@ def refit(
     chain: Chain, validation: Sequence[Question], runner: Runner, *, has_logprobs: bool, earlier_labels: int = 0
 ) -> Found:
     """The same prompts with a new calibrator. The old one is built on, if its `earlier_labels` outweigh these."""
-    if needs_logprobs(chain.confidence) and not has_logprobs:
-        raise InputError("This program relies on token probabilities, which this model lacks. Compile without --from.")
-    if not has_logprobs and hasattr(chain.answer, "step"):
-        chain = variant(chain, answer=variant(chain.answer, step=variant(chain.answer.step, config={})))
+    if not has_logprobs:
+        earlier_labels *= not needs_logprobs(chain.confidence)  # the old calibrator is then of another signal
+        chain = _without_logprobs(chain)
     bare = chain
     if isinstance(chain.confidence, CombinedConfidence):  # an old program's weights are here, and not in its calibrator
         bare = variant(chain, confidence=CombinedConfidence(chain.confidence.signals))
@@ -47,6 +47,22 @@ def refit(
             curve = updated(chain.calibrator, raw, right, independent(results) / len(results))
             fitted = variant(chain, calibrator=curve, caps=None)
     return Found(fitted, None, [Trial(0, {"chain": "refitted"}, assessment)], 0)
+
+
+def _without_logprobs(chain: Chain) -> Chain:
+    """The stated confidence takes the place of the signals that need them."""
+    answer, confidence = chain.answer, chain.confidence
+    if hasattr(answer, "step"):
+        answer = variant(answer, step=variant(answer.step, config={}))
+    elif getattr(answer, "logprobs", False):
+        answer = answer.without_logprobs()
+    if needs_logprobs(confidence):
+        say("The program is refitted on the stated confidence, in place of token probabilities.")
+        signals = confidence.signals if isinstance(confidence, CombinedConfidence) else {}
+        kept = {name: signal for name, signal in signals.items() if not needs_logprobs(signal)}
+        stated = StatedConfidence(chain.task.for_signals)
+        confidence = CombinedConfidence({StatedConfidence.name: stated} | kept) if kept else stated
+    return variant(chain, answer=answer, confidence=confidence)
 
 
 def among_equals(

@@ -82,7 +82,7 @@ def find_program(plan: Plan, log: LogTrial) -> Selection:
 def choose_among(plan: Plan, stages: Sequence[Stage], learnt: Learnt | None, ran_out: bool, log: LogTrial) -> Selection:
     """A memory's stage comes first."""
     if len(stages) == 1 and stages[0].search and not plan.runners:
-        return Selection(**vars(stages[0].search), runner=plan.runner, traffic=plan.split.validation)
+        return Selection(**vars(stages[0].search), runner=plan.runner, traffic=stages[0].rows)
 
     table, _ = Table.of_results([stage.held_out() for stage in stages], plan.dataset.task, plan.risk)
     weighing = None

@@ -9,9 +9,8 @@ from typing import Any
 
 import dspy
 
-from demur.errors import OutOfCalls
+from demur.errors import OutOfCalls, OutOfMoney
 from demur.eval.scoring.runner import Result, Runner
-from demur.models.meter import Purse
 from demur.optimize.calibration.chain import Guesses, raw_results
 from demur.optimize.calibration.novelty import explored
 from demur.optimize.calibration.orders import Offer
@@ -85,13 +84,26 @@ def model_stages(plan: Plan, memory: Stage | None, log: LogTrial) -> tuple[list[
                 stage.held_out()  # while the test's calls are held back
                 stages.append(stage)
             if plan.previous or (plan.lists_labels and not plan.options.from_program):
-                found = (_refit if plan.previous else _search)(plan, has_logprobs(), partial(log, plan))
-                stages.append(Stage(Offer(name), found.winner, runner, validation, search=found))
+                found, rows = _found(plan, has_logprobs(), partial(log, plan))
+                stages.append(Stage(Offer(name), found.winner, runner, rows, search=found))
     except OutOfCalls:
         if not memory:
             raise
         return stages, True
     return stages, any(stage.search and stage.search.ran_out for stage in stages)
+
+
+def _found(plan: Plan, has_logprobs: bool, log: Callable[[Trial], None]) -> tuple[Found, Sequence[Question]]:
+    """With its validation rows. If the money runs out in the first trial, those are the rows that it has paid for."""
+    rows = plan.split.validation
+    try:
+        return (_refit if plan.previous else _search)(plan, has_logprobs, log), rows
+    except OutOfMoney:
+        fewer = rows[: len(rows) * 3 // 4]
+        if len(fewer) < FEWEST_ADVISED or plan.options.storage:  # other workers need trials on the same rows
+            raise
+        found, paid_for = _found(replace(plan, split=replace(plan.split, validation=fewer)), has_logprobs, log)
+        return replace(found, ran_out=True), paid_for
 
 
 def _adviser(plan: Plan, memory: Stage, has_logprobs: bool) -> Stage:
@@ -108,14 +120,13 @@ def _adviser(plan: Plan, memory: Stage, has_logprobs: bool) -> Stage:
 def _holding_back_the_test(plan: Plan) -> Iterator[None]:
     """Its share of any cap on calls or cost."""
     meter, budget = plan.runner.model.meter, plan.budget
-    purse = meter.purse or Purse()
-    calls, dollars = meter.max_calls, purse.max_cost
+    calls = meter.max_calls
     meter.max_calls = None if calls is None else calls - budget.most_for_test
-    purse.max_cost = dollars and dollars * (1 - (budget.likely_for_test + budget.certify) / budget.likely())
     try:
-        yield
+        with meter.purse.holding_back((budget.likely_for_test + budget.certify) / budget.likely()):
+            yield
     finally:
-        meter.max_calls, purse.max_cost = calls, dollars
+        meter.max_calls = calls
 
 
 def _gives_logprobs(plan: Plan) -> bool:

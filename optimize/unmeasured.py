@@ -8,6 +8,7 @@ from demur.data.dataset import Dataset
 from demur.errors import InputError
 from demur.eval.reports.files import REPORT_FORMAT, as_json, page, prepare_folder, write_together
 from demur.models.embedder import NO_EMBEDDER, Embedder, connect_embedder
+from demur.models.hosted_embedder import Access
 from demur.models.model import NO_MODEL
 from demur.optimize.memory.examples import examples_of, plain_mix, pool_of, remembering
 from demur.optimize.memory.learn import recall_of
@@ -22,7 +23,7 @@ from demur.programs.skills.confidence import GuessConfidence
 from demur.programs.skills.expected_value import ExactExpectedValue
 
 
-def unmeasured(options: CompileOptions, dataset: Dataset) -> tuple[Program | None, dict[str, Any]]:
+def unmeasured(options: CompileOptions, dataset: Dataset, access: Access) -> tuple[Program | None, dict[str, Any]]:
     """Its guesses are as good as the names allow. Its confidence is that of a blind guess, so it refuses."""
     if not (options.memory and options.demos and dataset.task.labels):
         raise InputError(f"{dataset.name} has too few labelled rows to fit a model's calibrator. Label more.")
@@ -39,7 +40,7 @@ def unmeasured(options: CompileOptions, dataset: Dataset) -> tuple[Program | Non
     }
     if options.dry_run:
         return None, report
-    out, embedder = prepare_folder(options.out), connect_embedder(options.embedder)
+    out, embedder = prepare_folder(options.out), connect_embedder(options.embedder, access=access)
     blind = 1 / len(task.labels)
     skills = _memory(dataset, embedder), GuessConfidence(), ExactExpectedValue()
     chain = Chain(*skills, calibrator=CurveCalibrator((0, 1), (blind, blind)), task=task, risk=options.risk)

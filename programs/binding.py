@@ -13,6 +13,7 @@ from demur.errors import InputError
 from demur.models.connect import ModelLike, address_of, is_named_on, reconnect, same_model
 from demur.models.model import NO_MODEL, Model, ModelCard
 from demur.models.pickling import bare_address
+from demur.models.saved_settings import ROUTE
 from demur.models.several import Addresses, addresses_by_name, as_list, name_of, shared_keys
 
 ModelsLike: TypeAlias = ModelLike | Sequence[ModelLike] | Mapping[str, ModelLike]
@@ -59,6 +60,10 @@ class Binding:
         wanted = {name: lm for name, lm in by_name.items() if lm and self.cards.get(name, NO_MODEL) != NO_MODEL}
         self._chosen = {name: self._connected(name, wanted) for name in wanted}
 
+    @property
+    def chosen(self) -> Mapping[str, Model]:
+        return self._chosen
+
     def wrap(self, wrapper: Callable[[Model], Model]) -> None:
         self._chosen = {name: wrapper(self[name]) for name in self.cards}
 
@@ -99,7 +104,12 @@ class Binding:
         reached = card if card == NO_MODEL else replace(card, shared_keys=shared_keys(servers, card.shared_keys))
         model = reconnect(reached, lm, None if isinstance(lm, dspy.BaseLM) else given.get(name), timeout=self.timeout)
         # The program's own model runs with the settings it was measured under.
-        return model if self._warn_if_other(card, model) else model.as_recorded(card)
+        if self._warn_if_other(card, model):
+            return model
+        if further := model.card.settings.keys() - card.settings.keys() - ROUTE.keys():
+            message = f"This program does not record {', '.join(sorted(further))}, so its confidences may be wrong."
+            warnings.warn(message, OtherModelWarning, stacklevel=2)
+        return model.as_recorded(card)
 
     def _warn_if_other(self, card: ModelCard, model: Model) -> bool:
         if other := not same_model(model.card, card):

@@ -3,11 +3,15 @@
 import json
 import os
 import re
+import threading
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
+
+from filelock import lock_descriptor
 
 from demur.errors import InputError
 from demur.payoffs import LabelRisk
@@ -21,6 +25,9 @@ _START = re.compile(rb'\{"id": "d[0-9a-f]{20}", "time"')
 OWN_NAMES = {"id", "time", "action", "best_guess", "confidence", "raw_confidence", "similarity", "risk", "expected"}
 OWN_NAMES |= {"payoffs", "request_id", "fields", "error", "model", "program"}
 _APPEND = os.O_WRONLY | os.O_APPEND | os.O_CREAT | getattr(os, "O_BINARY", 0)
+_LOCK_ENDING = ".lock" * (os.name == "nt")  # there, a lock on the log itself would keep its readers out
+
+_appending = threading.Lock()  # so that threads need not poll for the file's lock
 
 
 class LogWarning(UserWarning):
@@ -28,7 +35,7 @@ class LogWarning(UserWarning):
 
 
 class DecisionLog:
-    """A row is one write to the end of the file, so threads and processes need no lock, and nothing waits in a buffer.
+    """A row is one write to the end of the file, so nothing waits in a buffer.
 
     The file is opened for each row, so it can be moved away at any time.
     """
@@ -68,12 +75,9 @@ class DecisionLog:
         if self._is_failing:  # the last row may have been cut short
             line = b"\n" + line
         try:
-            file = os.open(self.path, _APPEND, 0o600)
-            try:
+            with _in_turn(self.path), _opened(self.path) as file:
                 if os.write(file, line) < len(line):
                     raise OSError(0, "No space left on device")
-            finally:
-                os.close(file)
         except OSError as error:
             was_failing, self._is_failing = self._is_failing, True
             if not was_failing:
@@ -112,6 +116,24 @@ class DecisionLog:
         if task.fields:
             row["fields"] = {name: self._outcome(decision.fields[name], its) for name, its in task.fields.items()}
         return row
+
+
+@contextmanager
+def _opened(path: str) -> Iterator[int]:
+    file = os.open(path, _APPEND, 0o600)
+    try:
+        yield file
+    finally:
+        os.close(file)
+
+
+@contextmanager
+def _in_turn(path: str) -> Iterator[None]:
+    """Windows appends by seeking and then writing, so two writers can land on one place. Closing frees the lock."""
+    with _appending, _opened(path + _LOCK_ENDING) as lock:
+        with suppress(OSError):  # a file system that has no locks still takes the row
+            lock_descriptor(lock, poll_interval=0.001)
+        yield
 
 
 def _inputs_of(question: Inputs) -> dict[str, Any]:

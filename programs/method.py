@@ -1,15 +1,13 @@
 """What every way of deciding has in common."""
 
 import asyncio
-import contextvars
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from functools import partial
 from typing import Any
 
 import dspy
 
 from demur import conflicts
+from demur.awaiting import in_a_thread
 from demur.errors import InputError
 from demur.programs.calls import CALLERS_LOOP
 from demur.programs.decision import Decision, Guess
@@ -20,18 +18,21 @@ from demur.question import Task
 from demur.risk import Risk
 from demur.stakes import AnyRisk, FieldRisk, parse_risk
 
-# Calls mostly wait on the network, and asyncio's own pool has only a few threads on a small machine.
-_WAITING_ROOM = ThreadPoolExecutor(64, thread_name_prefix="demur")
-
 
 class Awaitable(dspy.Module):
     """`await module.acall(...)` runs the same code as a plain call, off the event loop."""
 
+    threads = 64  # awaited calls at once; any further ones wait their turn
+
     async def aforward(self, *args: Any, **inputs: Any) -> Decision:
-        context, loop = contextvars.copy_context(), asyncio.get_running_loop()
-        context.run(CALLERS_LOOP.set, loop)
-        decision: Decision = await loop.run_in_executor(_WAITING_ROOM, partial(context.run, self, *args, **inputs))
-        return decision
+        loop = asyncio.get_running_loop()
+
+        def decide() -> Decision:
+            CALLERS_LOOP.set(loop)
+            decision: Decision = self(*args, **inputs)
+            return decision
+
+        return await in_a_thread(decide, self, self.threads)
 
 
 class Method(Awaitable):

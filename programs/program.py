@@ -37,7 +37,7 @@ from demur.question import Task
 from demur.reports import CompileReport
 from demur.risk import Risk
 from demur.stakes import AnyRisk, FieldRisk, RowRisk, functions_of, of_field, parse_risk
-from demur.threads import ordered_map
+from demur.threads import ordered_map, stop_if_dismissed
 
 Item = TypeVar("Item")
 Arguments = tuple[Any, Any, Any]  # a question, its choices and its risk
@@ -145,6 +145,7 @@ class Program(Awaitable, Parameter):
             decision.failures = decision.get("failures", {})
         if id:
             decision.request_id = id
+        stop_if_dismissed()  # nobody would hear that a tool had run
         if decision.action == "answer":
             decision.carry_out()
         if self.log:
@@ -227,8 +228,10 @@ class Program(Awaitable, Parameter):
             function = its.by_row and getattr(of_field(self.risk, name), "function", None)
             chains[name].risk = usual_risk(its, function or None)
         before, chain = memory_of(self), fields_file.as_one(chains, records)
-        if before and (memory := memory_of(chain)) and before.embedder and before.embedder_name == memory.embedder_name:
-            memory.connect(before.embedder)
+        if before and (memory := memory_of(chain)) and before.embedder_name == memory.embedder_name:
+            memory.access = before.access
+            if before.embedder:
+                memory.connect(before.embedder)
         self._take(chain, fields_file.first_card(records), record.fitted_on, record.offered)
         self.reference, self.ancestors = record.reference, record.ancestors
         if self.log:
@@ -338,6 +341,7 @@ def load(
     log: str | os.PathLike[str] | None = None,
     log_text: bool = True,
     risk: AnyRisk | None = None,
+    threads: int = Awaitable.threads,
     **parts: dspy.Module,
 ) -> Program:
     """Open a program.json.
@@ -345,7 +349,7 @@ def load(
     Args:
         path: The file, or the folder that holds it.
         lm: A DSPy LM or a model's name, in place of the program's. For a cascade, a dict by the models' names.
-        api_base: The address of the model's server; or a dict of them.
+        api_base: The address of the model's server, and of a hosted embedder's; or a dict of them by name.
         timeout: Seconds to wait for a call.
         raise_errors: Whether a failed call raises `ModelError`, where it would otherwise be a refusal.
         signals: Your own signals, if the program uses any.
@@ -355,6 +359,7 @@ def load(
         log: A file to which every decision is appended.
         log_text: Whether that log keeps the questions.
         risk: The payoffs for requests that bring none, in place of the program's. Its risk function, if it has one.
+        threads: How many awaited calls are decided at once.
         parts: Your own skills, as `answer=`, `confidence=` and `expected_value=`.
 
     Example:
@@ -362,6 +367,8 @@ def load(
         >>> program("I was charged twice.", risk="0,-20,-3").action
         'answer'
     """
+    if threads < 1:
+        raise InputError("threads= is at least 1.")
     state = read_state(path)
     records = fields_file.from_state(state, os.fspath(path))
     record = next(iter(records.values()))
@@ -377,8 +384,11 @@ def load(
     chain = fields_file.as_one(chains, records)
     if chain.task.fields:
         chain.stakes(given)  # which checks the fields' names
-    if embedder and (memory := memory_of(chain)):
-        memory.connect(embedder)
+    card = fields_file.first_card(records)
+    if memory := memory_of(chain):
+        api_base = memory.locate(embedder, api_base, timeout, has_models=bool(chain.cards) or card != NO_MODEL)
+        if embedder:
+            memory.connect(embedder)
     if payoffs is not None:
         from demur.data.payoffs import by_label
 
@@ -400,9 +410,9 @@ def load(
         configured = dspy.settings.lm if name_of(dspy.settings.lm) == record.model.name else None
         lm = lm_of(parts["answer"], record.answer.output) or configured
     settings: dict[str, Any] = {"api_base": api_base, "timeout": timeout, "raise_errors": raise_errors}
-    card = fields_file.first_card(records)
     program = kind_of_program(chain)(chain, card, record.fitted_on, lm=lm, offered=record.offered, **settings)
     program.reference, program.ancestors = record.reference, record.ancestors
+    program.threads = threads
     if log is not None:
         program.log = _log_of(chain, log, state["checksum"], text=log_text, table=payoffs is not None)
     return program

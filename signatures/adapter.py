@@ -92,9 +92,8 @@ def usable_demos(signature: Signature, demos: Sequence[Mapping[str, Any]]) -> li
 
 def _prefilled(request: Request, opening: str, grammar: str | None, task: Task) -> Request:
     if grammar:
-        config = replace(
-            request.config, max_tokens=128 if task.labels else 16, extensions={"grammar": f'root ::= " " ({grammar})'}
-        )
+        extensions = {**(request.config.extensions or {}), "grammar": f'root ::= " " ({grammar})'}
+        config = replace(request.config, max_tokens=128 if task.labels else 16, extensions=extensions)
     else:
         config = replace(request.config, max_tokens=48, stop=("\n",))
     return replace(request, messages=(*request.messages, Message.assistant(opening)), config=config)

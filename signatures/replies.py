@@ -30,6 +30,16 @@ _LONE_KEY = re.compile(
 )
 _EXPLAINS = re.compile(r"\b(?:because|since|not|neither|than|unlike)\b", re.IGNORECASE)
 _ANY_LABEL = re.compile(r"(?:answer|confidence|choice|correct)[ *_`]*[:\uff1a]|\banswer is\b", re.IGNORECASE)
+# In small letters it needs its kind of value, since "a vote of confidence: a history" may be an answer.
+_NEXT_LABEL = re.compile(
+    r"(?:^|[\s,;|/]+)[(\[*_`]*(?:(?:ANSWER|CONFIDENCE|CHOICE|CORRECT)[ *_`]*[:\uff1a]"
+    r"|(?i:confidence[ *_`]*:[ *_`]*[\d.]|choice[ *_`]*:[ *_`]*(?:y|yes|n|no)\b))"
+)
+_ALSO = re.compile(
+    r"\b(?i:as well as|also (?:accept|be|pick|choose)|versus|vs\.?)\s+\(?(?P<after>[A-Z])(?![\w']| [a-z])"
+    r"|(?:[.,;:(]|\b(?i:but|and|though|although))\s*\(?(?P<before>[B-HJ-Z]|[AI](?=\)? is))\)?\s+"
+    r"(?:(?:is|could|might|may|would) )?(?:be )?(?:also|too|close|possible|plausible|(?:fits?|works?) too)\b"
+)
 _WORD = re.compile(r"[^\W_]+")
 _ECHOED_WORDS = 3  # beside a label, that show it to be a quotation
 _NUMBER = re.compile(r"(?P<number>[-−]?(?:\d+(?:[.,]\d+)?|\.\d+))\s*(?P<percent>\\?%|percent|/\s*100\b)?(?P<rest>.*)")
@@ -137,8 +147,9 @@ def read_yes_or_no(reply: str, label: str = "CHOICE") -> bool | None:
 
 
 def _values_after(matches: Iterable[re.Match[str]]) -> list[str]:
-    """For each match, the rest of its line, or the next line where the rest is only decoration."""
-    return [value[1].strip() for match in matches if (value := NEXT_VALUE.match(match.string, match.end()))]
+    """For each match, its line as far as another label; or the next line, where the rest is only decoration."""
+    lines = (value[1] for match in matches if (value := NEXT_VALUE.match(match.string, match.end())))
+    return [_NEXT_LABEL.split(line)[0].strip() for line in lines]
 
 
 def _value_or_bare(reply: str, label: str) -> str:
@@ -172,6 +183,8 @@ def _names_another(rest: str, option: str, by_key: Mapping[str, str], choices: S
     beyond = re.sub(rf"^[\s.:-]*(?:{own}(?!\w)|\({own}\)|\((?!or\b)[^()]*\))", "", rest, flags=re.IGNORECASE)
     if (second := _SECOND_KEY.match(beyond)) and by_key.get(second["key"].upper(), option) != option:
         return True
+    if any(by_key.get(also["after"] or also["before"], option) != option for also in _ALSO.finditer(beyond)):
+        return True
     for thought in (*_NEXT_IN_A_LIST.finditer(beyond), *_SECOND_THOUGHT.finditer(_EXPLAINS.split(beyond)[0])):
         key = _LONE_KEY.match(thought["named"])
         if ({by_key.get(key[1], option)} if key else _named(thought["named"].rstrip(")"), choices)) - {option}:
@@ -203,6 +216,8 @@ def _option(
     ):
         return Reading(option, found["key"]) if option in named else None  # the key and the text disagree
     if _names_another(rest, option, by_key, choices):
+        return None
+    if found["key"].upper() == "I" and re.match(r",\s*(?!because|since|as\b)[a-z]", rest):  # as in "I, for one"
         return None
     # "A" in "A cat", "e" in "e.g." and "3" in "3.5" are not keys.
     set_apart = found["close"] or re.match(r"[.,:;!](?:\s|$)|\s+[-–\u2014(]|\s+(?:because|since|as)\b", rest)

@@ -58,7 +58,7 @@ class AskOptions(OwnCode, Reading, Calls, Reasoning, AnyModels):
     signals: Sequence[Any] = flag((), list[str], OWN_SIGNAL_HELP, "--signal")
 
 
-@with_flags_of(AskOptions, without=("temperature", "max_tokens", "match", "answer_column", "answer_format"))
+@with_flags_of(AskOptions, without=("temperature", "max_tokens", "settings", "match", "answer_column", "answer_format"))
 def ask(
     options: AskOptions,
     question: Annotated[
@@ -75,6 +75,7 @@ def ask(
     from demur.data.examples import read_module_requests
     from demur.data.requests import Request, read_requests
     from demur.models.connect import default_threads, for_application
+    from demur.models.purse import Purse
     from demur.programs.baselines import check_method, hand_written
     from demur.programs.inputs import text_of
     from demur.programs.program import Guarded
@@ -114,6 +115,8 @@ def ask(
         raise InputError(f"{options.data} holds no questions.")
     if program:
         program.models.wrap(partial(for_application, cache=options.cache))
+    if memory := memory_of(program):
+        memory.join_run(Purse(), cache=options.cache)
     lm = program.lm if program else for_application(_model_for_a_method(options), cache=options.cache)
     decider = program or hand_written(str(method), task, reasoning=lm.reasons(options.reasoning))
     respond = program.respond if program else lambda *request: decider(*request[:3])
@@ -125,20 +128,19 @@ def ask(
     further = list(dict.fromkeys([*further, *["risk"] * states_risk, *["log_id"] * bool(options.log)]))
     with Ticker(total, quiet=question is not None) as ticker:
         ticker.stage("Deciding")
-        has_memory = bool(memory_of(decider))
         decisions.report(
-            decided, columns, ticker, as_json=as_json, out=options.out, has_memory=has_memory, further=further
+            decided, columns, ticker, as_json=as_json, out=options.out, has_memory=bool(memory), further=further
         )
 
 
 def _loaded(options: AskOptions) -> "Program | None":
-    from demur.models.several import addresses_by_name, as_list, name_of
+    from demur.models.several import addresses_by_name, as_list, name_of, named_addresses
     from demur.programs.program import is_by_row, load
 
     if not options.program:
         return None
     models, addresses = as_list(options.model), options.api_base
-    if len(models) > 1:  # the addresses are in the order of these, which need not be the program's
+    if len(models) > 1 and not named_addresses(addresses):  # they are in this order, which need not be the program's
         addresses = addresses_by_name(addresses, [name_of(model) for model in models])
     return load(
         options.program,

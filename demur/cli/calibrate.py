@@ -12,6 +12,7 @@ from demur.cli.options import DATA, Json, with_flags_of
 from demur.data.columns import Layout
 from demur.errors import InputError
 from demur.flags import flag
+from demur.kinds import POLICY, check_replaceable
 from demur.options import MODEL_COST_HELP, PAYOFFS_HELP, REFUSE_LABEL_HELP, RISK_HELP, Capping
 from demur.risk import Risk
 
@@ -56,6 +57,7 @@ def calibrate(
         raise InputError(f"Cannot write the policy to {out}: it is a folder. Give --out a file.")
     if out.exists() and log.exists() and out.samefile(log):
         raise InputError(f"--out {out} would overwrite the log. Name another file.")
+    check_replaceable(out, POLICY)
     if not options.model_column and options.model_cost:
         raise InputError("--model-cost is for a log of several models. Give --model-column too.")
 

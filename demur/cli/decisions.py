@@ -14,6 +14,7 @@ from demur.cli import show
 from demur.cli.out import NOT_WRITTEN, WRITERS, writing
 from demur.console import say
 from demur.errors import InputError
+from demur.kinds import kind_of
 from demur.progress import Ticker
 from demur.spreadsheet import as_written
 
@@ -40,28 +41,33 @@ def _work_in(out: Path, inputs: Sequence[Path]) -> str:
     from demur.programs.decision_log import starts_a_log
 
     with suppress(OSError), out.open("rb") as file:
-        if (start := file.read(100)).strip() and starts_a_log(start):
+        if not (start := file.read(100)).strip():
+            return ""
+        if starts_a_log(start):
             return "a decision log"
     # An earlier run may have carried an input's own truths along, and those are not lost.
-    truths = _truths(out)
-    return "labels" if truths and not any(truths <= _truths(given) for given in inputs) else ""
+    truths, columns = _truths_and_columns(out)
+    if truths and not any(truths <= _truths_and_columns(given)[0] for given in inputs):
+        return "labels"
+    return "" if columns >= {"action", "threshold", "reason"} else kind_of(out) or "something else"
 
 
-def _truths(path: Path) -> Counter[str]:
+def _truths_and_columns(path: Path) -> tuple[Counter[str], set[str]]:
     """What people have filled in, as far as the file can be read."""
     from demur.data.columns import NamedColumns
     from demur.data.tables import read_file
 
-    truths = Counter[str]()
+    truths, columns = Counter[str](), set[str]()
     for encoding in ("utf-8-sig", "utf-16", "latin-1"):  # a spreadsheet may have saved it again
         layout, found = NamedColumns(wanted=(("", ("truth",)),), encoding=encoding), Counter[str]()
         with suppress(InputError), warnings.catch_warnings(action="ignore"):
             for _, cells in read_file(path, layout):
                 filled = (as_text(as_written(cell)) for name, cell in cells.items() if _is_truth(name))
                 found.update(filter(None, filled))
-            return found
+                columns.update(cells)
+            return found, columns
         truths = max(truths, found, key=Counter.total)
-    return truths
+    return truths, columns
 
 
 def _is_truth(column: str) -> bool:

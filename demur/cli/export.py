@@ -2,7 +2,7 @@
 
 import shlex
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
@@ -23,11 +23,21 @@ def export(
         list[Path] | None, Option(help="A further file or folder that your code needs. Repeats.")
     ] = None,
     risk: Annotated[list[str] | None, Option(help="The program's risk function, as package.file:name.")] = None,
+    with_weights: Annotated[
+        bool, Option("--with-weights", help="Put in its embedder and local model, so that it needs no network.")
+    ] = False,
 ) -> None:
     """Write a program as an MLflow model, ready to serve."""
     from demur.serving.export import export as write
 
     parts = by_skill(part or ())
-    write(program, out, module=module, signals=signal or (), parts=parts, code_paths=code_path or (), risk=risk)
+    code: dict[str, Any] = {
+        "module": module,
+        "signals": signal or (),
+        "parts": parts,
+        "code_paths": code_path or (),
+        "risk": risk,
+    }
+    write(program, out, with_weights=with_weights, **code)
     show.line(f"Wrote {out}. To serve it:")
     show.command(f"mlflow models serve -m {shlex.quote(str(out))} --env-manager local --port 5001")

@@ -11,6 +11,7 @@ from demur.cli import show
 from demur.cli.options import Json, with_flags_of
 from demur.data.columns import Layout
 from demur.errors import InputError
+from demur.kinds import PROOFS
 from demur.options import Problems, ProofOptions
 from demur.reports import ProofReport
 from demur.risk import Risk
@@ -67,7 +68,7 @@ def check(
 
     report = build_report(graded, stakes)
     if out:
-        write_outputs(prepare_folder(out), report, graded)
+        write_outputs(prepare_folder(out, PROOFS), report, graded)
     if not as_json:
         _summarise(report, out)
     elif summary:

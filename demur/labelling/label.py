@@ -8,10 +8,10 @@ from demur.data.joining import File, as_paths, read_given
 from demur.data.labels import Labels
 from demur.errors import InputError
 from demur.labelling.guesses import add_guesses
-from demur.labelling.picker import Picker
+from demur.labelling.picker import picker_for
 from demur.labelling.raw import read_raw
 from demur.models.connect import ModelLike
-from demur.models.embedder import EmbedderLike, connect_embedder
+from demur.models.embedder import EmbedderLike
 from demur.monitoring.label import Picked
 from demur.monitoring.label import label as from_a_log
 from demur.monitoring.sheet import check_out, write_sheet
@@ -49,7 +49,7 @@ def label(
         labels: For raw rows: the labels, with any descriptions.
         embedder: For raw rows: as in `compile`.
         model: For raw rows: a model whose guesses at a few hundred steer the picks. They are never taken for labels.
-        api_base: Its address.
+        api_base: Its address, and a hosted embedder's.
 
     Example:
         >>> demur.label("tickets.csv", labels="teams.csv", count=100, out="first.xlsx")
@@ -65,9 +65,9 @@ def label(
     plain = Layout(encoding=layout.encoding) if layout else Layout()
     check_out(path, [*as_paths(log if isinstance(log, str | Path) else None), *earlier], plain, [raw.task])
     done = raw.labelled(read_given(earlier, layout or Layout()).values())
-    picker = Picker(raw, connect_embedder(embedder), seed)
-    if model or api_base:
-        add_guesses(picker, model, api_base)
+    picker, address = picker_for(raw, embedder, api_base, seed, has_model=bool(model))
+    if model or address:
+        add_guesses(picker, model, address)
     if not (picks := picker.batch(count, done, picker.memory(done))):
         raise InputError(f"Every row of {raw.name} has a label. Compile it.")
     write_sheet(path, [pick.as_row() for pick in picks], ["id", *picks[0].row.cells], [raw.task_with(done)])

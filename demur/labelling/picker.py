@@ -12,7 +12,8 @@ from sklearn.cluster import KMeans
 
 from demur.data.truth import PICKED
 from demur.labelling.raw import Labelled, Raw, RawRow
-from demur.models.embedder import NO_EMBEDDER, Embedder
+from demur.models.embedder import NO_EMBEDDER, Embedder, EmbedderLike, connect_embedder, named
+from demur.models.hosted_embedder import share_addresses
 from demur.optimize.memory.examples import examples_of, plain_mix, pool_of, remembering, shuffled
 from demur.optimize.memory.learn import recall_of
 from demur.optimize.memory.mixing import MixSearch, first_mix
@@ -118,3 +119,12 @@ def as_questions(labelled: Sequence[Labelled], task: Task) -> list[Question]:
 
 def _draw(seed: object, name: str) -> float:
     return int.from_bytes(hashlib.sha256(f"{seed} {name}".encode(errors="replace")).digest()[:6]) / 256**6
+
+
+def picker_for(
+    raw: Raw, embedder: EmbedderLike, api_base: str | None, seed: int = 0, *, has_model: bool
+) -> tuple[Picker, str | None]:
+    """Also the address that is left for a model, once a hosted embedder has had it."""
+    access, rest = share_addresses(named(embedder), api_base, has_models=has_model)
+    connected = connect_embedder(embedder, access=access)
+    return Picker(raw, connected, seed), api_base if rest else None

@@ -4,10 +4,13 @@ import hashlib
 import json
 import sqlite3
 import threading
+from base64 import b64decode, b64encode
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from dspy import lm15
 from dspy.lm15 import ContinuationState, Message, Request, Response, TokenLogprob, TopLogprob, Usage
 
@@ -45,6 +48,16 @@ class ReplyCache:
     def put(self, key: str, response: Response) -> None:
         if not self._write("INSERT OR REPLACE INTO replies VALUES (?, ?)", key, json.dumps(_encoded(response))):
             self._spare[key] = response
+
+    def get_vector(self, key: str) -> np.ndarray | None:
+        """An embedder's reply."""
+        with suppress(sqlite3.Error, ValueError), self._lock:
+            row = self._db.execute("SELECT reply FROM replies WHERE key = ?", (key,)).fetchone()
+            return np.frombuffer(b64decode(row[0], validate=True), "<f4") if row else None
+        return None
+
+    def put_vector(self, key: str, vector: np.ndarray) -> None:
+        self._write("INSERT OR REPLACE INTO replies VALUES (?, ?)", key, b64encode(vector.astype("<f4").data).decode())
 
     def remove(self, key: str) -> None:
         if not self._write("DELETE FROM replies WHERE key = ?", key):

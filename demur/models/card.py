@@ -1,7 +1,7 @@
 """What a saved program records about its model."""
 
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 SharedKeys = Literal["any", "demur", "none"]  # each stricter than the last
 
@@ -19,6 +19,7 @@ class ModelCard:
     # These can be learnt in mid-run, and the card still stands for the same model.
     rejects: tuple[str, ...] = field(default=(), compare=False)  # settings that are never sent, whoever asks
     most_top_tokens: int | None = field(default=None, compare=False)  # its server's limit on alternatives to a token
+    settings: dict[str, Any] = field(default_factory=dict, hash=False)  # all others that shape a reply
 
     @property
     def is_hosted(self) -> bool:

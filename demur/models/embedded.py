@@ -13,6 +13,7 @@ from dspy import lm15
 from demur.errors import SetupError
 
 CONTEXT_TOKENS = 8192
+_SAMPLING = ("top_p", "top_k", "seed", "frequency_penalty", "presence_penalty")
 SLOTS = 6  # prompt prefixes kept in memory at once: the chain alone alternates between three
 
 
@@ -31,6 +32,7 @@ class LlamaEngine:
             "temperature": config.temperature,
             "max_tokens": config.max_tokens,
             "stop": list(config.stop),
+            **{name: getattr(config, name) for name in _SAMPLING if getattr(config, name) is not None},
             **(config.extensions or {}),
         }
         if config.response_format:  # llama.cpp holds the reply to a schema given this way, or else to any JSON

@@ -1,16 +1,18 @@
-"""Sentence embedders: a small ONNX model in this process, or any that `dspy.Embedder` takes."""
+"""Sentence embedders: a small ONNX model in this process, a hosted one, or the user's own function."""
 
 import os
 import re
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeAlias
 
 import dspy
 import numpy as np
 
-from demur.errors import InputError
+from demur.errors import DemurError, InputError
 from demur.models.failures import cause_of
+from demur.models.hosted_embedder import HOSTED, Access, HostedEmbedder
 from demur.models.onnx_embedder import DEFAULT_EMBEDDER as DEFAULT_EMBEDDER
 from demur.models.onnx_embedder import NEW, OnnxEmbedder, from_folder, from_hub
 from demur.models.onnx_embedder import Recipe as Recipe
@@ -18,7 +20,6 @@ from demur.models.onnx_embedder import Recipe as Recipe
 OWN = "your own function"  # what a program records in place of a name
 NO_EMBEDDER = "none"  # for a memory that reads words alone
 FIRST = Recipe()
-_HOSTED = re.compile(r"(?:openai|azure)/.+|text-embedding-[\w.-]+")  # a mistyped folder must not send rows anywhere
 _ON_THE_HUB = re.compile(r"\w[\w.-]*/[\w.-]+")
 
 EmbedderLike: TypeAlias = str | Path | Callable[[list[str]], Any] | None
@@ -30,6 +31,7 @@ class Embedder:
     def __init__(self, name: str, embed: Callable[..., Any], recipe: Recipe = NEW) -> None:
         self.name, self._embed, self.recipe = name, embed, recipe
         self._local = embed if isinstance(embed, OnnxEmbedder) else None
+        self.hosted = embed if isinstance(embed, HostedEmbedder) else None
 
     def unread(self, texts: Sequence[str]) -> tuple[float, float]:
         """The shares of these texts that are unknown to it, as far as can be told, and that are cut off."""
@@ -44,6 +46,8 @@ class Embedder:
         given = [self.recipe.prefix + self._cut(text or "-") for text in texts]  # providers reject an empty text
         try:
             vectors = np.asarray(self._local(given, self.recipe) if self._local else self._embed(given), np.float32)
+        except DemurError:
+            raise
         except Exception as error:  # a provider's client, or the user's own code
             raise dspy.DSPyError(f"The embedder {self.name} failed: {cause_of(error)}") from None
         if vectors.ndim != 2 or len(vectors) != len(texts) or not np.isfinite(vectors).all():
@@ -60,23 +64,31 @@ class Embedder:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A running model cannot be pickled, and a client may hold a key."""
-        return connect_embedder, (self._embed if self.name == OWN else self.name, self.recipe)
+        access = self.hosted and self.hosted.access
+        return connect_embedder, (self._embed if self.name == OWN else self.name, self.recipe, access)
 
 
-def connect_embedder(embedder: EmbedderLike = None, recipe: Recipe | None = None) -> Embedder:
-    """From a folder or hub repository that holds an ONNX model, a name that `dspy.Embedder` takes, or a function.
+def named(embedder: EmbedderLike, otherwise: EmbedderLike = DEFAULT_EMBEDDER) -> EmbedderLike:
+    return embedder or os.environ.get("DEMUR_EMBEDDER") or otherwise
+
+
+def connect_embedder(
+    embedder: EmbedderLike = None, recipe: Recipe | None = None, access: Access | None = None
+) -> Embedder:
+    """From a folder or hub repository that holds an ONNX model, the name of a hosted one, or a function.
 
     Without a saved program's `recipe`, it follows the model's own.
     """
     if callable(embedder):
         return embedder.following(recipe) if isinstance(embedder, Embedder) else Embedder(OWN, embedder, recipe or NEW)
-    name = str(embedder or os.environ.get("DEMUR_EMBEDDER") or DEFAULT_EMBEDDER)
+    name = str(named(embedder))
     if name == NO_EMBEDDER:
         return Embedder(name, lambda texts: np.zeros((len(texts), 0)))
     if (folder := Path(name).expanduser()).is_dir():
         return Embedder(str(folder.resolve()), *from_folder(folder.resolve(), recipe))
-    if _HOSTED.fullmatch(name):
-        return Embedder(name, dspy.Embedder(name, caching=False), recipe or NEW)
+    if HOSTED.fullmatch(name):
+        hosted = HostedEmbedder(name, access or Access(), needs_address=bool(recipe and recipe.needs_address))
+        return Embedder(name, hosted, recipe or replace(NEW, needs_address=hosted.card.needs_address))
     if not _ON_THE_HUB.fullmatch(name):
         raise InputError(
             f"There is no embedder's folder at {name}. Give its place with --embedder or DEMUR_EMBEDDER, or name a hub "

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from statistics import fmean
 
+from demur.models.meter import Meter
 from demur.models.model import Model, ModelCard
 from demur.models.prices import price_of
 from demur.models.settings import defaults_for
@@ -29,7 +30,8 @@ def estimate(
     asked = fmean(len(q.question) + (0 if task.labels else sum(len(c) + 4 for c in q.choices)) for q in questions)
     shared = len(task.instructions) + sum(len(name) + len(meaning) + 6 for name, meaning in task.labels.items())
     read = INSTRUCTION_TOKENS + (shared + asked * (1 + demos)) / CHARACTERS_PER_TOKEN
-    thinks = defaults_for(card.name, hosted=card.is_hosted).thinks or (card.max_tokens or 0) > 16_000
+    thinks = defaults_for(card.name, hosted=card.is_hosted, settings=card.settings).thinks
+    thinks |= (card.max_tokens or 0) > 16_000
     written = THINKING_TOKENS if thinks else DIRECT_REPLY_TOKENS + reasoned_share * REASONED_REPLY_TOKENS
     written = min(written, card.max_tokens or written)
     price = price_of(card)
@@ -47,9 +49,12 @@ def watch(model: Model, estimated: Estimate) -> Estimate:
     return estimated
 
 
+def in_dollars(cost: float | None) -> str:
+    return "the price is unknown" if cost is None else f"estimated cost ${cost:,.2f}" if cost else "no cost"
+
+
 def describe(estimated: Estimate) -> str:
-    cost = estimated["cost"]
-    price = "the price is unknown" if cost is None else f"estimated cost ${cost:,.2f}" if cost else "no cost"
+    price = in_dollars(estimated["cost"])
     most = f" (at most {estimated['most_calls']:,})" if estimated.get("most_calls") else ""
     calls, tokens = estimated["calls"], estimated["tokens"]
     return f"About {calls:,} model calls{most} and {tokens:,} tokens, less any in the cache; {price}."
@@ -57,8 +62,11 @@ def describe(estimated: Estimate) -> str:
 
 def spending(model: Model) -> Usage:
     """What a run really sent. `model_seconds` is summed over threads."""
-    meter, paid, price = model.meter, model.meter.paid, price_of(model.card)
-    cost = price.of(paid.input_tokens, paid.output_tokens) if price else None
+    return spending_of(model.meter)
+
+
+def spending_of(meter: Meter) -> Usage:
+    paid, cost = meter.paid, meter.dollars if meter.price else None
     return {
         "calls": paid.calls,
         "input_tokens": paid.input_tokens,

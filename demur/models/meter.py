@@ -5,23 +5,28 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from time import monotonic
-from typing import NoReturn
+from typing import NoReturn, TypeVar
 
 from dspy.lm15 import Request, Response, Usage
 
 from demur.console import say
-from demur.errors import InputError, ModelError, OutOfCalls, OutOfMoney
+from demur.errors import ModelError, OutOfCalls
 from demur.models.card import ModelCard
 from demur.models.failures import may_be_billed
-from demur.models.prices import Price
+from demur.models.prices import Price, tier_of
+from demur.models.purse import Purse as Purse
+from demur.models.settings import thinking_budget
 from demur.threads import stop_if_dismissed
 
 RECENT_CALLS = 100
 ENOUGH_TO_JUDGE = 15
 REVIEWS = (10, 100, 1000)  # the numbers of replies after which the estimate is checked
 WORTH_CORRECTING = 1.5
+LEAST_ROOM = 512  # tokens for a reply, however little money is left
+
+Vectors = TypeVar("Vectors")
 
 
 @dataclass(slots=True)
@@ -60,34 +65,15 @@ def itemise(usage: Usage, card: ModelCard | None = None) -> None:
         bill.add_tokens(usage)
 
 
-class Purse:
-    """A hard cap in US dollars, which all the models of one command draw on. `Purse(None)` has no cap."""
+@dataclass(slots=True)
+class _Bill:
+    reserved: float
+    usage: Usage
+    cost: float | None = None
 
-    def __init__(self, max_cost: float | None = None) -> None:
-        if max_cost is not None and not max_cost >= 0:
-            raise InputError("--max-cost is a number of US dollars, such as 2.50.")
-        self.max_cost = max_cost
-        self.spent = 0.0
-        self._in_flight: list[float] = []
-        self._changed = threading.Condition()
 
-    def reserve(self, most: float) -> None:
-        """Set aside the most that a call can cost. If the calls in flight may leave too little, wait and see."""
-        with self._changed:
-            while self.max_cost is not None and most and self.spent + sum(self._in_flight) + most > self.max_cost:
-                if self.spent + most > self.max_cost:
-                    raise OutOfMoney(
-                        f"The cap on cost ran out: ${self.spent:,.2f} is spent, and the next call could cost up to "
-                        f"${most:,.4f}. Raise --max-cost, or lower --max-tokens."
-                    )
-                self._changed.wait()
-            self._in_flight.append(most)
-
-    def settle(self, most: float, cost: float) -> None:
-        with self._changed:
-            self._in_flight.remove(most)
-            self.spent += cost
-            self._changed.notify_all()
+def _limited(request: Request, tokens: int) -> Request:
+    return replace(request, config=replace(request.config, max_tokens=tokens or None))
 
 
 class Meter:
@@ -102,7 +88,11 @@ class Meter:
         price: Price | None = None,
     ) -> None:
         self.max_calls = max_calls
-        self.purse, self.price = purse, price
+        self.purse, self.price = purse or Purse(), price
+        self.dollars = 0.0
+        self.endures_unusable = False  # where unreadable replies are what is being measured
+        self._longest = 0  # of the replies, in tokens
+        self._tier: str | None = None
         self.expected_calls, self.expected_cost = 0, 0.0
         self._replies = 0
         self.endures_outages = endures_outages
@@ -119,27 +109,53 @@ class Meter:
         """Whether its model has given a usable reply, from the cache or not."""
         return self._usable > 0
 
-    def charged(self, request: Request, send: Callable[[], Response]) -> Response:
-        """One call, if the caps allow it. Where its cost is not reported, the cap assumes the worst."""
-        purse = self.purse if self.purse and self.purse.max_cost is not None else None
-        most, cost = self.price.at_most(request) if purse and self.price else 0.0, 0.0
-        if purse:
-            purse.reserve(most)
+    def charged(self, request: Request, send: Callable[[Request], Response]) -> Response:
+        """One call, if the caps allow it. Near the cap on cost, its reply may be only as long as is left to pay for."""
+        price, sent = self.price, request
+        most = least = 0.0
+        if price and self.purse.max_cost is not None:
+            most = price.at_most(request, self._tier)
+            least = price.at_most(_limited(request, self._least_room(request)), self._tier)
+        with self._paying(most, least) as bill:
+            if bill.reserved < most:
+                room, limit = self._least_room(request), request.config.max_tokens or 0
+                sent = _limited(request, room + int((limit - room) * (bill.reserved - least) / (most - least)))
+            response = send(sent)
+            bill.usage, bill.cost = response.usage, price.billed(sent, response) if price else 0.0
+        self._longest = max(self._longest, response.usage.output_tokens or 0)
+        self._tier = tier_of(response)
+        if sent is not request and response.finish_reason == "length":
+            raise self.purse.empty(f"a reply needed more than the {sent.config.max_tokens:,} tokens that were left")
+        return response
+
+    def embedded(self, most_tokens: int, send: Callable[[], tuple[Vectors, Usage]]) -> Vectors:
+        most = self.price.of(most_tokens, 0) if self.price else 0.0
+        with self._paying(most, most) as bill:
+            vectors, bill.usage = send()
+            bill.cost = self.price.of(bill.usage.input_tokens or most_tokens, 0) if self.price else 0.0
+        return vectors
+
+    @contextmanager
+    def _paying(self, most: float, least: float) -> Iterator[_Bill]:
+        """Where a call's cost is not reported, the cap assumes the worst."""
+        bill, cost = _Bill(self.purse.reserve(most, least), Usage()), 0.0
         try:
             stop_if_dismissed()
             self.admit()
             started = monotonic()
-            response = send()
-            read, written = response.usage.input_tokens, response.usage.output_tokens
-            cost = self.price.of(read, written) if self.price and read and written is not None else most
+            yield bill
+            cost = bill.reserved if bill.cost is None else bill.cost
         except BaseException as error:
-            cost = most if may_be_billed(error) else 0.0
+            cost = bill.reserved if may_be_billed(error) else 0.0
             raise
         finally:
-            if purse:
-                purse.settle(most, cost)
-        self.succeeded(response.usage, monotonic() - started)
-        return response
+            self.purse.settle(bill.reserved, cost)
+        self.succeeded(bill.usage, monotonic() - started, bill.cost or 0.0)
+
+    def _least_room(self, request: Request) -> int:
+        """A limit on its reply that is likely to be enough."""
+        budget = thinking_budget(request.config.extensions or {})
+        return min(max(budget + LEAST_ROOM, self._longest), request.config.max_tokens or 0)
 
     def admit(self) -> None:
         with self._lock:
@@ -149,8 +165,9 @@ class Meter:
                 raise OutOfCalls(f"The cap on model calls ran out after {self.paid.calls}. Raise --max-calls.")
             self.paid.calls += 1
 
-    def succeeded(self, usage: Usage, seconds: float) -> None:
+    def succeeded(self, usage: Usage, seconds: float, dollars: float = 0.0) -> None:
         with self._lock:
+            self.dollars += dollars
             self.has_succeeded = True
             self.paid.add_tokens(usage)
             self.seconds += seconds
@@ -178,7 +195,8 @@ class Meter:
             self._usable -= was_served
             self._unusable += 1
             failures, calls = self._unusable, self._usable + self._unusable
-        self._stop_if_most(failures, calls, cause)
+        if not self.endures_unusable:
+            self._stop_if_most(failures, calls, cause)
 
     def stop(self, error: ModelError) -> NoReturn:
         self._fatal = self._fatal or error
@@ -187,9 +205,9 @@ class Meter:
     def _correct_estimate(self) -> None:
         if not (self.price and self.expected_cost and self.paid.input_tokens):
             return
-        likely = self.price.of(self.paid.input_tokens, self.paid.output_tokens) / self._replies * self.expected_calls
+        likely = self.dollars / self._replies * self.expected_calls
         if not 1 / WORTH_CORRECTING < likely / self.expected_cost < WORTH_CORRECTING:
-            cap = " --max-cost sets a cap." * (likely > self.expected_cost and not (self.purse and self.purse.max_cost))
+            cap = " --max-cost sets a cap." * (likely > self.expected_cost and not self.purse.max_cost)
             say(
                 f"Going by its first {self._replies:,} replies, this model will cost about ${likely:,.2f}, not "
                 f"${self.expected_cost:,.2f}, less any calls in the cache.{cap}"

@@ -3,17 +3,23 @@
 import asyncio
 import os
 import warnings
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
+from itertools import count
 from typing import Any, Self
 
 import dspy
-from dspy.clients.requests import build_request, generation_options
-from dspy.lm15 import Request, Response
+from dspy.clients.backend_selection import select_backend
+from dspy.clients.engines.lm15_engine import AsyncLM15Engine
+from dspy.clients.requests import CLIENT_KEYS, build_request, generation_options
+from dspy.lm15 import LM15Error, Request, Response
 from dspy.utils.callback import with_callbacks
 from dspy.utils.exceptions import is_retryable_lm_error
 
+from demur.awaiting import unless_given_up
 from demur.errors import ModelError, SetupError
 from demur.models.cache import request_key
 from demur.models.card import NO_MODEL as NO_MODEL
@@ -23,8 +29,9 @@ from demur.models.failures import cause_of, is_unreachable, raise_if_withheld, r
 from demur.models.meter import Meter, itemise
 from demur.models.pickling import bare_address, packed, unpacked, without_secrets
 from demur.models.run import Run
+from demur.models.saved_settings import ROUTE, applied, merged
 from demur.models.settings import Defaults, Lessons, allowed
-from demur.threads import sleep
+from demur.threads import GIVEN_UP, sleep
 
 UNNAMED_KEY = "the provider's key"
 TOP_TOKENS = 10
@@ -36,6 +43,12 @@ def address_in_environment(name: str) -> str | None:
     """DSPy sends a provider's calls to the address in a variable such as OPENAI_BASE_URL, if one is set."""
     provider = name.partition("/")[0].upper()
     return os.environ.get(f"{provider}_API_BASE") or os.environ.get(f"{provider}_BASE_URL")
+
+
+def _options(lm: dspy.BaseLM, settings: dict[str, Any]) -> dict[str, Any]:
+    """With `n`, by which DSPy's adapters make several calls."""
+    counts = {name: lm.kwargs[name] for name in ("n", "num_generations") if lm.kwargs.get(name)}
+    return {**generation_options(lm, settings), **counts}
 
 
 class _Outdated(Exception):
@@ -51,7 +64,7 @@ class Model(dspy.BaseLM):
         self, lm: dspy.BaseLM, card: ModelCard, *, address: str | None = None, key_variable: str | None = UNNAMED_KEY
     ) -> None:
         super().__init__(lm.model, cache=False, num_retries=lm.num_retries)
-        self.kwargs = generation_options(lm, {"temperature": card.temperature, "max_tokens": card.max_tokens})
+        self.kwargs = _options(lm, {"temperature": card.temperature, "max_tokens": card.max_tokens})
         self._card, self._lessons = card, Lessons()
         self.key_variable = None if key_variable == UNNAMED_KEY else key_variable
         self.run: Run | None = None  # an application has none
@@ -101,10 +114,11 @@ class Model(dspy.BaseLM):
     supported_tool_result_media = property(lambda self: self._lm.supported_tool_result_media)
 
     def in_use(self) -> Any:
-        """A context in which DSPy calls this model, and records and streams nothing."""
+        """A context for one decision, in which DSPy calls this model, and records and streams nothing."""
         # A probe calls a bare skill, and DSPy complains where it has no Prediction to note the usage on.
         quiet: dict[str, Any] = {"track_usage": False} if self.is_probing else {}
-        return dspy.context(lm=self, trace=None, disable_history=True, send_stream=None, **quiet)
+        draws = defaultdict[str, Iterator[int]](count)
+        return dspy.context(lm=self, trace=None, disable_history=True, send_stream=None, demur_draws=draws, **quiet)
 
     def reasons(self, wanted: bool | None) -> bool:
         """Whether hand-written methods reason first: unless told, only where that does not take minutes."""
@@ -120,25 +134,35 @@ class Model(dspy.BaseLM):
         settings: dict[str, Any] = {"temperature": temperature, "max_tokens": max_tokens}
         rejects = tuple(name for name in self._card.rejects if settings.get(name) is None)
         model.card = replace(self._card, rejects=rejects, **settings)
-        model.kwargs = generation_options(self._lm, settings)
+        model.kwargs = _options(self._lm, settings)
         return model
 
     def as_recorded(self, card: ModelCard) -> Self:
         """With the settings on a saved program's card, and without those that its server rejected."""
         model: Self = self.copy()
-        model.card = replace(self._card, rejects=card.rejects, most_top_tokens=card.most_top_tokens)
+        sent = {name: value for name, value in card.settings.items() if name not in ROUTE}
+        recorded: dict[str, Any] = {"rejects": card.rejects, "most_top_tokens": card.most_top_tokens}
+        model.card = replace(self._card, settings=merged(self._card.settings, sent), **recorded)
+        model._lm = applied(self._lm, sent) if sent else self._lm
         return model.with_settings(card.temperature, card.max_tokens)
+
+    def _build_adapter_request(self, prompt: Any, options: dict[str, Any] | None) -> Request:
+        """DSPy's hook for an LM that stands for another. Only that one knows its provider's spelling of `thinking`."""
+        unset = {name: None for name in self._lm.kwargs if name not in CLIENT_KEYS}
+        return build_request(self._lm, prompt, unset | generation_options(self, options))
 
     @with_callbacks
     def __call__(self, prompt: Request | str, **options: Any) -> Any:
         if isinstance(prompt, str):  # as DSPy's optimizers ask for new instructions
-            return [self(build_request(self, prompt, options)).text]
+            request, times = build_request(self, prompt, options), options.get("n") or self.kwargs.get("n") or 1
+            rollout = options.get("rollout_id", self.kwargs.get("rollout_id"))
+            return [self(request, rollout_id=(rollout, number) if number else rollout).text for number in range(times)]
         is_whole = partial(self._is_whole, prompt)
         while True:
             request = self._as_sent(prompt)
             send = partial(self._send, request, options)
             try:
-                response = self.run.reply(self._key(request, options), send, is_whole) if self.run else send()
+                response = self.run.reply(self._drawn(request, options), send, is_whole) if self.run else send()
                 break
             except _Outdated:
                 continue
@@ -195,6 +219,12 @@ class Model(dspy.BaseLM):
             request = replace(request, config=replace(config, temperature=plain[0], max_tokens=plain[1]))
         return request_key(request, source, options.get("rollout_id", self.kwargs.get("rollout_id")))
 
+    def _drawn(self, request: Request, options: dict[str, Any]) -> str:
+        """The key in the cache. A decision that samples one request five times gets five replies, as it does in use."""
+        key, draws = self._key(request, options), dspy.settings.get("demur_draws")
+        number = next(draws[key]) if draws is not None and request.config.temperature != 0 else 0
+        return f"{key} {number}" if number else key
+
     def _lacks_tokens(self, request: Request, response: Response) -> bool:
         is_due = request.config.logprobs is not None and response.finish_reason == "stop" and not self.prefills
         return is_due and not response.logprobs
@@ -218,7 +248,7 @@ class Model(dspy.BaseLM):
         while self._as_sent(request) is request:
             was_served = False
             try:
-                response = meter.charged(request, partial(self._send_once, request, options))
+                response = meter.charged(request, partial(self._send_once, options=options))
                 was_served = True
                 raise_if_withheld(response)
                 return response
@@ -240,15 +270,30 @@ class Model(dspy.BaseLM):
         raise _Outdated
 
     def _send_once(self, request: Request, options: dict[str, Any]) -> Response:
+        if request.config.store is None and self._keeps_prompts:
+            request = replace(request, config=replace(request.config, store=False))
+        options, given_up = {**options, "cache": False}, GIVEN_UP.get()
+        can_hang_up = type(self._lm) is dspy.LM and (
+            isinstance(self._lm.engine, str) or isinstance(self._lm.async_engine, AsyncLM15Engine)
+        )
         try:
             # Tracers see this object's calls and not the inner ones, whose errors may still quote a key.
             with dspy.context(disable_history=True, callbacks=[]):
-                return self._lm(request, **{**options, "cache": False})
+                if given_up and can_hang_up:
+                    return unless_given_up(self._lm.acall(request, **options), given_up)
+                return self._lm(request, **options)
         except ImportError:
             raise SetupError(
-                f"DSPy does not know the provider of {self.card.name}. Check --model, add --api-base for your own "
-                "server, or install dspy[litellm] for further providers."
+                f"DSPy does not know the provider of {self.card.name}, or one of its settings. Check --model and "
+                "--setting, add --api-base for your own server, or install dspy[litellm] for further providers."
             ) from None
+
+    @cached_property
+    def _keeps_prompts(self) -> bool:
+        """OpenAI's Responses API does, for 30 days or more, unless it is told not to."""
+        with suppress(LM15Error):
+            return isinstance(self._lm.engine, str) and select_backend(self._lm).model_type == "responses"
+        return False
 
     def _explain(self, error: dspy.LMError) -> None:
         """Reword the error in place. In a run, stop at one that every further call would repeat."""

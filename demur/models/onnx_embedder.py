@@ -39,6 +39,7 @@ class Recipe:
     revision: str | None = None  # of a hub repository
     most_bytes: int | None = None  # of a text
     most_unknown: float = 1.0  # the share of a text that may be unknown tokens; past it, there is no vector
+    needs_address: bool = False  # they came from the user's own server, so the name alone must not be called
 
 
 NEW = Recipe(most_bytes=8000, most_unknown=0.5)  # no token is shorter than a byte, and hosted models take 8,192
@@ -101,11 +102,15 @@ def _length(encoding: Any) -> int:
     return max((int(end) for _, end in encoding.offsets), default=0)
 
 
-def from_folder(folder: Path, recipe: Recipe | None) -> tuple[OnnxEmbedder, Recipe]:
+def _in_folder(folder: Path) -> Path:
     models = [path for path in (folder / "onnx/model.onnx", folder / "model.onnx") if path.is_file()]
     if not models or not (folder / "tokenizer.json").is_file():
         raise InputError(f"The embedder's folder {folder} needs tokenizer.json, and model.onnx or onnx/model.onnx.")
-    embedder = _loaded(models[0], folder / "tokenizer.json")
+    return models[0]
+
+
+def from_folder(folder: Path, recipe: Recipe | None) -> tuple[OnnxEmbedder, Recipe]:
+    embedder = _loaded(_in_folder(folder), folder / "tokenizer.json")
     return embedder, recipe or _recipe_of(embedder, folder.name, lambda file: folder / file)
 
 
@@ -128,6 +133,14 @@ def from_hub(repo: str, recipe: Recipe | None) -> tuple[OnnxEmbedder, Recipe]:
     original = str(_settings(_if_there(repo, "config.json", revision)).get("_name_or_path"))
     found = _recipe_of(embedder, repo, lambda file: _if_there(repo, file, revision) or _if_there(original, file, None))
     return embedder, replace(found, revision=revision)
+
+
+def files_of(name: str, recipe: Recipe) -> dict[str, Path]:
+    """All that it needs to run, by their names in a folder of their own."""
+    model = _in_folder(Path(name)) if Path(name).is_dir() else _fetched(name, "onnx/model.onnx", recipe.revision)
+    home = Path(name) if Path(name).is_dir() else model.parents[1]
+    weights = {file: model.parent / file for file in _weight_files(model)}
+    return {"model.onnx": model, "tokenizer.json": home / "tokenizer.json", **weights}
 
 
 def _recipe_of(embedder: OnnxEmbedder, name: str, find: Callable[[str], Path | None]) -> Recipe:

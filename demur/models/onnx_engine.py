@@ -19,6 +19,7 @@ from demur.models.onnx_reader import Reader
 
 # When sampling, as llama.cpp does: only the likeliest tokens, and none far below the first.
 TOP_K, LEAST_SHARE = 40, 0.05
+SETTINGS = ("top_p", "top_k", "seed", "stop", "n")  # that it follows, beyond temperature and length
 AT_ONCE = 8  # replies being written, so that a full pass is always waiting
 SHORT = 448  # tokens: longer prompts take turns, or they would push each other out of the reader's memory
 
@@ -34,7 +35,6 @@ class OnnxEngine:
         self._loading = threading.Lock()
         self._reader: Reader | None = None  # loaded on first use, so that a run from the cache never waits for it
         self._short_turns, self._long_turn = threading.Semaphore(AT_ONCE), threading.Semaphore(1)
-        self._random = np.random.default_rng()
         self._tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
         chat = json.loads((folder / "tokenizer_config.json").read_bytes())
         self._template = ImmutableSandboxedEnvironment().from_string(chat["chat_template"])
@@ -82,13 +82,14 @@ class OnnxEngine:
     def _write(self, prompt: Sequence[int], config: lm15.Config) -> Iterator[Written]:
         """Token after token. Where a grammar leaves no choice, the model is not run."""
         ids, grammar = list(prompt), self._grammar(config)
+        random = np.random.default_rng(None if config.seed is None else config.seed % 2**64)
         while True:
             allowed = np.flatnonzero(np.frombuffer(grammar.compute_logit_bias(), np.uint8)) if grammar else None
             if allowed is not None and len(allowed) == 1:
                 token, scores = int(allowed[0]), None
             else:
                 logits = self._logits(ids)
-                token = self._pick(logits, allowed, config.temperature)
+                token = _pick(logits, allowed, config, random)
                 scores = logits - np.logaddexp.reduce(logits)
             yield token, scores
             ids.append(token)
@@ -109,14 +110,6 @@ class OnnxEngine:
             raise lm15.InvalidRequestError(f"The reply's format cannot be enforced: {matcher.get_error()}")
         return matcher
 
-    def _pick(self, logits: np.ndarray, allowed: np.ndarray | None, temperature: float | None) -> int:
-        among = np.arange(len(logits)) if allowed is None else allowed
-        if not temperature:
-            return int(among[logits[among].argmax()])
-        among = among[np.argsort(-logits[among])[:TOP_K]]
-        among = among[logits[among] >= logits[among[0]] + np.log(LEAST_SHARE)]
-        return int(among[np.argmax(logits[among] / temperature + self._random.gumbel(size=len(among)))])
-
     def _with_alternatives(self, token: int, scores: np.ndarray | None, count: int) -> dict[str, Any]:
         def entry(token: int) -> dict[str, Any]:
             spelling = self._vocabulary.decode_bytes([token])
@@ -125,6 +118,18 @@ class OnnxEngine:
 
         likeliest = [token] if scores is None else np.argsort(-scores)[:count].tolist()
         return entry(token) | {"top_logprobs": list(map(entry, likeliest))}
+
+
+def _pick(logits: np.ndarray, allowed: np.ndarray | None, config: lm15.Config, random: np.random.Generator) -> int:
+    among = np.arange(len(logits)) if allowed is None else allowed
+    if not config.temperature:
+        return int(among[logits[among].argmax()])
+    among = among[np.argsort(-logits[among])[: config.top_k or TOP_K]]
+    if config.top_p is not None:
+        shares = np.exp(logits[among] - np.logaddexp.reduce(logits[among]))
+        among = among[: np.searchsorted(shares.cumsum(), config.top_p) + 1]
+    among = among[logits[among] >= logits[among[0]] + np.log(LEAST_SHARE)]
+    return int(among[np.argmax(logits[among] / config.temperature + random.gumbel(size=len(among)))])
 
 
 @cache

@@ -9,7 +9,10 @@ import dspy
 
 from demur.errors import SetupError
 
-_MAY_HOLD_A_SECRET = re.compile(r"key|secret|password|credential|auth|header|query|(?:^|_)token(?:_|$)", re.IGNORECASE)
+_MAY_HOLD_A_SECRET = re.compile(
+    r"key|secret|password|credential|auth|header|query|(?:^|_)token(?!_ids)(?:_|$)", re.IGNORECASE
+)
+_SCHEMAS = ("response_format", "guided_json", "tools")  # whose names are those of the user's fields
 
 
 def bare_address(address: str | None) -> str | None:
@@ -22,7 +25,11 @@ def bare_address(address: str | None) -> str | None:
 
 def without_secrets(settings: Mapping[str, Any]) -> dict[str, Any]:
     return {
-        name: bare_address(value) if name in ("api_base", "base_url") else _cleaned(value)
+        name: bare_address(value)
+        if name in ("api_base", "base_url")
+        else value
+        if name in _SCHEMAS
+        else _cleaned(value)
         for name, value in settings.items()
         if not _MAY_HOLD_A_SECRET.search(str(name))
     }

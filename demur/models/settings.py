@@ -1,6 +1,7 @@
 """Which settings a model is sent: what is known of it beforehand, and what its server turns down."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -18,7 +19,9 @@ THINKING_ROOM = 25_000
 USUAL_LIMIT = 5  # on alternatives to a token, where a server has one and does not say it
 
 _OPEN_THINKER = re.compile(r"deepseek-(?:r1|reasoner)|qwq|thinking", re.IGNORECASE)
+_GEMINI_3 = re.compile(r"gemini-[3-9]|gemini-(?:pro|flash|flash-lite)-latest", re.IGNORECASE)
 _THINKS_IF_ASKED = re.compile(r"claude|flash-lite|-chat", re.IGNORECASE)
+_DIALS = ("reasoning", "thinking")
 _SPELLINGS = {"max_tokens": r"max_?(?:completion_?|output_?)?tokens", "logprobs": r"\w*log_?probs?"}
 _OBJECTS = re.compile(r"support|deprecat|invalid|allow|permit|must|may (?:not|only)|cannot|unknown|unrecog|too |not en")
 _LIMIT = re.compile(r"(?:less than or equal to|<=|at most|max allowed:|between \d+ and|range \[\d+,)\s*(\d+)")
@@ -36,9 +39,35 @@ def listing(name: str) -> dict[str, Any]:
     return dict(model_info(provider, rest)) if rest else {}
 
 
+def defaults_for(name: str, *, hosted: bool, settings: Mapping[str, Any] | None = None) -> Defaults:
+    """Reasoning models run as their makers advise, all others greedily."""
+    defaults, settings = listed_defaults(name, hosted=hosted), settings or {}
+    is_asked_to_think = _asks_for_thinking(settings)
+    # Google warns that Gemini 3 may loop below 1, and Claude takes no other temperature while it thinks.
+    if defaults.temperature == 0 and (is_asked_to_think or _GEMINI_3.search(name)):
+        defaults = defaults._replace(temperature=1.0)
+    if is_asked_to_think or (_GEMINI_3.search(name) and not listing(name) and not _THINKS_IF_ASKED.search(name)):
+        most = max(defaults.max_tokens, THINKING_ROOM, thinking_budget(settings) + Defaults().max_tokens)
+        limit = listing(name).get("max_output_tokens") if hosted else None
+        defaults = Defaults(defaults.temperature, min(most, limit or most), thinks=True)
+    return defaults
+
+
+def _asks_for_thinking(settings: Mapping[str, Any]) -> bool:
+    reasoning, thinking = (one if isinstance(one := settings.get(name), Mapping) else {} for name in _DIALS)
+    effort = settings.get("reasoning_effort") or reasoning.get("effort")
+    return effort not in (None, "none", "off") or thinking.get("type") in ("enabled", "adaptive")
+
+
+def thinking_budget(settings: Mapping[str, Any]) -> int:
+    """Claude's, which the limit on a reply must exceed."""
+    thinking = settings.get("thinking")
+    return int(thinking.get("budget_tokens") or 0) if isinstance(thinking, Mapping) else 0
+
+
 @lru_cache(maxsize=64)
-def defaults_for(name: str, *, hosted: bool) -> Defaults:
-    """Reasoning models run as their makers advise, all others greedily. A private server's model is not listed."""
+def listed_defaults(name: str, *, hosted: bool) -> Defaults:
+    """By its name and DSPy's list, which does not have a private server's model."""
     if OPENAI_THINKER.search(name):
         return Defaults(1.0, THINKING_ROOM, thinks=True)
     if _OPEN_THINKER.search(name):

@@ -28,15 +28,21 @@ def full_name(name: str, names: Collection[str]) -> str:
     return meant[0] if len(meant) == 1 and name not in names else name
 
 
+def named_addresses(given: Addresses) -> dict[str, str | None]:
+    """From a mapping, or from flags that are all NAME=ADDRESS. Otherwise none."""
+    if isinstance(given, Mapping):
+        return dict(given)
+    are_named = all(one and "=" in one.partition("://")[0] for one in as_list(given))
+    return dict(one.split("=", 1) for one in as_list(given)) if are_named else {}
+
+
 def addresses_by_name(
     given: Addresses, names: Sequence[str], used: Collection[str] | None = None
 ) -> dict[str, str | None]:
     """From one address for all, one for each of `names` or of those that are `used`, or NAME=ADDRESS."""
-    listed = [] if isinstance(given, Mapping) else as_list(given)
-    by_name = dict(given) if isinstance(given, Mapping) else {}
-    if listed and all(one and "=" in one.partition("://")[0] for one in listed):
-        by_name = dict(one.split("=", 1) for one in listed)
-    elif len(listed) == 1:
+    by_name = named_addresses(given)
+    listed = [] if by_name or isinstance(given, Mapping) else as_list(given)
+    if len(listed) == 1:
         by_name = dict.fromkeys(names if used is None else used, listed[0])
     elif listed:
         order = names if len(listed) == len(names) else [name for name in names if name in (used or ())]

@@ -10,7 +10,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from demur.console import say
-from demur.errors import ModelError
+from demur.errors import InputError, ModelError
 from demur.files import cache_folder, write_text
 from demur.models.gguf_file import write_gguf
 
@@ -27,7 +27,12 @@ def converted(repo: str) -> Path:
 
 def converted_to_onnx(repo: str) -> tuple[Path, str]:
     """The folder for ONNX Runtime, made on first use, and its fingerprint."""
-    folder = _made_once(repo, ONNX, _write_onnx)
+    return in_folder(_made_once(repo, ONNX, _write_onnx))
+
+
+def in_folder(folder: Path) -> tuple[Path, str]:
+    if not (folder / "fingerprint").is_file():
+        raise InputError(f"There is no converted model at {folder}. Give its place with --model.")
     return folder, (folder / "fingerprint").read_text(encoding="ascii")
 
 
@@ -68,13 +73,14 @@ def fingerprint(path: Path) -> str:
     """The SHA-256 of a weights file, worked out again only when the file has changed."""
     stat = path.stat()
     state = f"{path.resolve()} {stat.st_size} {stat.st_mtime_ns} {stat.st_ctime_ns}"
-    note = cache_folder() / "fingerprints" / hashlib.sha256(state.encode()).hexdigest()
-    if note.exists() and (known := note.read_text(encoding="utf-8")):
-        return known
+    note = Path("fingerprints", hashlib.sha256(state.encode()).hexdigest())
+    with suppress(OSError):  # a container may have no folder to write to
+        if known := (cache_folder() / note).read_text(encoding="utf-8"):
+            return known
     with path.open("rb") as weights:
         digest = hashlib.file_digest(weights, "sha256").hexdigest()
     with suppress(OSError):  # the note only saves time
-        write_text(note, digest)
+        write_text(cache_folder() / note, digest)
     return digest
 
 

@@ -7,6 +7,7 @@ from demur.data.columns import Layout
 from demur.data.joining import File, as_paths
 from demur.eval.reports.files import as_json, prepare_folder, write_together
 from demur.eval.tracking import tracked
+from demur.kinds import CHECK
 from demur.monitoring.examine import examine, report_of
 from demur.monitoring.logs import LogFile
 from demur.monitoring.page import check_page, check_section
@@ -41,7 +42,7 @@ def check(
         >>> demur.check("decisions.jsonl", "compiled", labelled="to_label.csv")["status"]
         'ok'
     """
-    outputs, folder = open_shipped(program), prepare_folder(out)
+    outputs, folder = open_shipped(program), prepare_folder(out, CHECK)
     examined = [
         examine(LogFile(Path(log), one, risk, layout or Layout()), as_paths(labelled), match) for one in outputs
     ]

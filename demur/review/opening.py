@@ -6,9 +6,10 @@ from demur.data.columns import Layout, NamedColumns, own_answers
 from demur.data.tables import read_file
 from demur.errors import InputError
 from demur.flags import as_flags
-from demur.labelling.picker import Picker
+from demur.labelling.picker import picker_for
 from demur.labelling.raw import read_raw
-from demur.models.embedder import OWN, connect_embedder
+from demur.models.embedder import OWN, named
+from demur.models.hosted_embedder import HOSTED
 from demur.monitoring.logs import LogFile
 from demur.monitoring.shipped import Shipped, open_shipped
 from demur.options import ReviewOptions
@@ -34,8 +35,8 @@ def open_desk(file: Path, options: ReviewOptions) -> Desk:
     flags = as_flags(**{"from": program}, labels=options.labels, embedder=options.embedder, out=folder)
     if program and _is_a_log(file, outputs[0], layout):
         sources = [LogFile(file, one, options.risk, layout) for one in outputs]
-        memories = [] if outputs[0].policy else _memories(program, options.embedder)
-        return Desk(Decisions(sources, memories, out, [*as_flags(data=out), *flags]), out)
+        memories = [] if outputs[0].policy else _memories(program, options)
+        return Desk(Decisions(sources, memories, out, [*as_flags(data=out, api_base=options.api_base), *flags]), out)
     if program and not (len(outputs) == 1 and outputs[0].task.labels):
         raise InputError(
             "Raw rows are reviewed for a program with one output and fixed labels. For others, give a log."
@@ -46,8 +47,9 @@ def open_desk(file: Path, options: ReviewOptions) -> Desk:
         *as_flags(data=file, labelled=out, risk=options.risk or (None if program else USUAL_RISK), layout=layout),
         *flags,
     ]
-    model = (options.model, options.api_base) if options.model or options.api_base else None
-    picker = Picker(raw, connect_embedder(options.embedder))
+    picker, address = picker_for(raw, options.embedder, options.api_base, has_model=bool(options.model))
+    model = (options.model, address) if options.model or address else None
+    flags += as_flags(api_base=options.api_base if HOSTED.fullmatch(str(named(options.embedder))) else None)
     return Desk(RawRows(picker, risk, [*flags, *["--memory-only"] * (not program)], model), out)
 
 
@@ -64,11 +66,12 @@ def _is_a_log(file: Path, shipped: Shipped, layout: Layout) -> bool:
         return False
 
 
-def _memories(program: Path, embedder: str | None) -> list[Recall]:
+def _memories(program: Path, options: ReviewOptions) -> list[Recall]:
     """To order the labels and find similar rows. No model is called."""
     saved = fields_file.from_state(read_state(program), str(program)).values()
     memories = [one.answer.build(one.task) for one in saved if isinstance(one.answer, SavedRecall)]
     memories = [one for one in memories if one.embedder_name != OWN and not getattr(one, "adviser", None)]
     for memory in memories[:1]:
-        memory.connect(embedder)
+        memory.locate(options.embedder, options.api_base, None, has_models=False)
+        memory.connect(options.embedder)
     return memories

@@ -1,21 +1,24 @@
 """The user's own code in an export: its names, its files and the packages that it needs."""
 
 import ast
+import inspect
 import shutil
 import sys
-import sysconfig
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from functools import cache
 from importlib.metadata import packages_distributions
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+import dspy
+
 from demur.errors import InputError
 from demur.programs.signals.own import Checker
 
-_INSTALLED = tuple(
-    {Path(sysconfig.get_path(kind)).resolve() for kind in ("stdlib", "platstdlib", "purelib", "platlib")}
-)
+_OF_PACKAGES = {"site-packages", "dist-packages"}  # there may be several: `uv run --with` lays one over another
+_distributions = cache(packages_distributions)
 
 
 def import_name(code: Any) -> str:
@@ -32,6 +35,15 @@ def import_name(code: Any) -> str:
     return f"{named.__module__}:{named.__qualname__}"
 
 
+def name_if_any(code: Any) -> str:
+    """As `import_name`, with no call to try it. It is empty where the served model could not make the code again."""
+    with suppress(InputError, TypeError):
+        if isinstance(code, dspy.Module) and not isinstance(code, Checker):
+            inspect.signature(type(code).__init__).bind(code)
+        return import_name(code)
+    return ""
+
+
 def carry(names: Iterable[str], further: Iterable[str | Path], folder: Path) -> tuple[list[str], list[str]]:
     """Copy the packages that hold these names, and the user's others that they import. Also, the installed ones."""
     wanted, seen = [name.partition(":")[0].replace("/", ".").partition(".")[0] for name in names], {"demur"}
@@ -41,7 +53,7 @@ def carry(names: Iterable[str], further: Iterable[str | Path], folder: Path) -> 
             continue
         seen.add(top)
         home = Path(next(iter(spec.submodule_search_locations or [spec.origin or ""]))).resolve()
-        if any(home.is_relative_to(place) for place in _INSTALLED):
+        if not _OF_PACKAGES.isdisjoint(home.parts):
             installed.add(top)
         else:
             sources.append(home)
@@ -55,7 +67,7 @@ def carry(names: Iterable[str], further: Iterable[str | Path], folder: Path) -> 
             shutil.copytree(source, folder / source.resolve().name, ignore=ignored, dirs_exist_ok=True)
         else:
             shutil.copyfile(source, folder / source.name)
-    distributions: Mapping[str, list[str]] = packages_distributions() if installed else {}
+    distributions: Mapping[str, list[str]] = _distributions() if installed else {}
     return [str(path) for path in folder.iterdir()], sorted(
         {one for top in installed for one in distributions.get(top, ())}
     )

@@ -8,12 +8,14 @@ from itertools import product
 from pathlib import Path
 from typing import Any, cast
 
+from demur import conflicts
 from demur.console import say
 from demur.data.columns import InformedLayout, Layout
 from demur.data.dataset import Dataset, load_dataset
 from demur.data.module_rows import module_data
 from demur.errors import InputError
 from demur.eval.experiments.evr import expected_value_rate
+from demur.eval.experiments.gate import gate
 from demur.eval.experiments.grid import Cell, Grid
 from demur.eval.experiments.programs import connect_all as connect_all
 from demur.eval.experiments.programs import costs_of, load_programs, programs_for, unfitted
@@ -23,6 +25,7 @@ from demur.eval.reports.tables import Fields
 from demur.eval.scoring.runner import Runner
 from demur.eval.tracking import run_name, tracked
 from demur.flags import takes
+from demur.kinds import COMPARISON
 from demur.models import estimate
 from demur.models.connect import connect, default_threads, for_run
 from demur.models.foreign import ForeignCalls
@@ -32,6 +35,7 @@ from demur.options import CompareOptions, CompileOptions
 from demur.programs.baselines import ABLATIONS, METHODS, check_method, hand_written
 from demur.programs.program import Program
 from demur.programs.skills.module import module_of
+from demur.programs.skills.recall import memory_of
 from demur.progress import Ticker
 from demur.question import Question, Task
 from demur.reports import CompareReport, GridRow
@@ -42,7 +46,10 @@ from demur.stakes import as_typed
 
 @dataclass(frozen=True)
 class Comparison:
-    """`rows` has one entry for each cell; `report` is what report.json holds. Both are empty after a dry run."""
+    """`rows` has one entry for each cell; `report` is what report.json holds. Both are empty after a dry run.
+
+    With `against`, the rows are the new program's and the old one's, and the report is a `GateReport`.
+    """
 
     rows: list[GridRow]
     report: CompareReport
@@ -55,22 +62,31 @@ def compare(options: CompareOptions) -> Comparison:
     Example:
         >>> rows = demur.compare(["questions.csv"], risks=["1,-8"], programs=["compiled"], limit=200).rows
         >>> {row["method"]: row["S"] for row in rows}
+        >>> demur.compare("held_out.csv", programs=["new"], against="old").report["loses"]
+        False
     """
+    if options.against:
+        report: Any = gate(options)
+        return Comparison(report.get("rows", []), report)
+    if options.max_drop is not None or options.model_cost or options.call_cost:
+        raise InputError(conflicts.FOR_A_GATE)
     stakes = as_typed(options.risks or PAPER_RISKS)
     if options.refusal_rates:
         stakes |= {risk: typed for risk, typed in as_typed(ALL_RISKS).items() if risk not in stakes}
     names = _method_names(options)
     if not 1 <= options.wordings <= WORDING_COUNT or (options.limit is not None and options.limit < 1):
         raise InputError(f"--wordings is from 1 to {WORDING_COUNT}, and --limit is at least 1.")
-    compiled = load_programs(options)
+    compiled, addresses = load_programs(options)
     if by_label := {program.risk.given(Risk(1, 0)) for program in compiled.values()} - {Risk(1, 0)}:
         if len(by_label) > 1:
             raise InputError("These programs have different payoffs by label, so they cannot be scored side by side.")
         stakes = {next(iter(by_label)).given(risk): typed for risk, typed in stakes.items()}
     loaded = _load_datasets(options, next(iter(compiled.values()), None))
 
-    connected = connect_all(options.models, options.api_bases, compiled, options.generation)
+    connected = connect_all(options.models, addresses, compiled, options.generation)
     purse, costs = Purse(options.max_cost), costs_of(compiled)
+    for memory in filter(None, map(memory_of, compiled.values())):
+        memory.join_run(purse, cache=options.cache)
     lms, ticker, grids = [for_run(lm, cache=options.cache, purse=purse) for lm in connected], Ticker(), []
     for lm, dataset in product(lms, loaded):
         reasons = lm.reasons(options.reasoning)
@@ -87,7 +103,7 @@ def compare(options: CompareOptions) -> Comparison:
     _announce(grids, judge, options.max_calls)
     if options.dry_run:
         return Comparison([], cast(CompareReport, {}))
-    return _run(grids, judge, prepare_folder(options.out), options.seed, options.max_calls, options.trace)
+    return _run(grids, judge, prepare_folder(options.out, COMPARISON), options.seed, options.max_calls, options.trace)
 
 
 def _method_names(options: CompareOptions) -> list[str]:

@@ -13,27 +13,40 @@ from demur.errors import InputError
 from demur.models.connect import ModelLike, connect, reconnect, same_model
 from demur.models.costs import Costs
 from demur.models.model import Model
+from demur.models.saved_settings import check_owners
+from demur.models.several import named_addresses
 from demur.options import CompareOptions
 from demur.own_code import made
 from demur.programs.program import Program, is_by_row, load, read_state
+from demur.programs.skills.recall import memory_of
 from demur.question import Question
 
 Programs = Mapping[str, Program]
 
+ONE_EACH = "Give --api-base once for all models, or once for each (`none` for a hosted one)."
 
-def load_programs(options: CompareOptions) -> dict[str, Program]:
+
+def load_programs(options: CompareOptions) -> tuple[dict[str, Program], list[str]]:
+    """Also the models' addresses, which are all but a hosted embedder's NAME=ADDRESS."""
     paths = options.programs
     if not paths and (options.module or options.parts or options.metric or options.embedder):
         raise InputError("--module, --part, --metric and --embedder go with a --program that was compiled with them.")
     names = ["compiled"] if len(paths) == 1 else [f"compiled:{os.fspath(path)}" for path in paths]
     module = None if options.module is None else made("--module", options.module)
-    own: dict[str, Any] = {"signals": options.signals, "embedder": options.embedder, **(options.parts or {})}
+    own: dict[str, Any] = {"signals": options.signals, **(options.parts or {})}
     # A program's own risk function is not needed, since each cell of the grid gives its payoffs.
     usual = [read_state(path).get("risk", "1,0") if is_by_row(path) else None for path in paths]
     programs = [load(path, module=module, risk=risk, **own) for path, risk in zip(paths, usual, strict=True)]
     if any(program.chain.task.fields or program.chain.task.tags for program in programs):
         raise InputError(conflicts.NO_REFIT)
-    return dict(zip(names, programs, strict=True))
+    named = [one for one in options.api_bases if named_addresses(one)]
+    addresses = [one for one in options.api_bases if one not in named]
+    for memory in filter(None, map(memory_of, programs)):
+        memory.locate(options.embedder, named or addresses, options.timeout, has_models=True)
+        memory.embedder = memory.connect(options.embedder) if options.embedder else None
+    if named and not any(map(memory_of, programs)):
+        raise InputError(ONE_EACH)
+    return dict(zip(names, programs, strict=True)), addresses
 
 
 def connect_all(
@@ -43,11 +56,12 @@ def connect_all(
     cards = {card.name: card for program in programs.values() for card in program.cards}
     wanted = list(models or cards or [None])
     if len(api_bases) not in (0, 1, len(wanted)):
-        raise InputError("Give --api-base once for all models, or once for each (`none` for a hosted one).")
+        raise InputError(ONE_EACH)
     lms = []
     for model, address in zip(wanted, cycle(api_bases or ["none"])):
         reach = partial(reconnect, cards[model]) if isinstance(model, str) and model in cards else connect
         lms.append(reach(model, None if address == "none" else address, **settings))
+    check_owners(settings.get("settings"), [lm.card.name for lm in lms])
     return lms
 
 

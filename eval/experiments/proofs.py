@@ -16,6 +16,7 @@ from demur.eval.reports.proofs.analyses import PLAIN
 from demur.eval.reports.proofs.report import build_report, write_outputs
 from demur.eval.tracking import run_name, tracked
 from demur.flags import takes
+from demur.kinds import PROOFS
 from demur.models import estimate
 from demur.models.connect import default_threads, for_run
 from demur.models.estimate import spending
@@ -106,7 +107,10 @@ def run_proofs(options: ProofOptions) -> ProofRunReport:
     if options.dry_run:
         return cast(ProofRunReport, {})
 
-    folder, params = prepare_folder(options.out), shared | {"seed": options.seed, "count": count, "examples": EXAMPLES}
+    folder, params = (
+        prepare_folder(options.out, PROOFS),
+        shared | {"seed": options.seed, "count": count, "examples": EXAMPLES},
+    )
     title = run_name("proofs", list(options.ontologies), [lm.card.name for lm in lms], stakes)
     with tracked(title, "proofs", params, trace=options.trace) as tracker:
         graded = _grade_all(runs, lms, options.threads, options.max_calls)

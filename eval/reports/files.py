@@ -14,6 +14,7 @@ import jinja2
 from demur.errors import InputError
 from demur.eval.reports.tables import Table
 from demur.files import replacing
+from demur.kinds import COMPILE, FOLDERS, check_replaceable
 from demur.reports import Prompt
 
 REPORT_FORMAT = 1
@@ -26,9 +27,11 @@ class Section(NamedTuple):
     pictures: Mapping[str, bytes]
 
 
-def prepare_folder(out: str | os.PathLike[str]) -> Path:
-    """Find out that the results cannot be written before paying for them."""
+def prepare_folder(out: str | os.PathLike[str], report: str = COMPILE) -> Path:
+    """Find out that the results cannot be written, or would replace other work, before paying for them."""
     folder = Path(out)
+    for name, kind in FOLDERS[report].items():
+        check_replaceable(folder / name, kind)
     try:
         folder.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=folder).close()

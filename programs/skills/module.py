@@ -97,6 +97,13 @@ class OwnModule(dspy.Module):
             }
         return skill
 
+    def without_logprobs(self) -> "OwnModule":
+        skill: OwnModule = self.deepcopy()
+        skill.logprobs = False
+        for predictor in every_predictor(skill.module):
+            predictor.config = {name: value for name, value in predictor.config.items() if "logprobs" not in name}
+        return skill
+
     def forward(self, question: Asked, choices: list[str]) -> Guess:
         if not isinstance(question, Inputs):
             raise InputError(f"This program takes its module's inputs: {', '.join(self.inputs)}.")
@@ -201,6 +208,10 @@ def lm_of(module: dspy.Module, output: str) -> dspy.BaseLM | None:
 def main_lm(module: dspy.Module, output: str) -> dspy.BaseLM | None:
     held = (vars(part)[name] for _, part, name in _held_lms(module) if not isinstance(part, dspy.Predict))
     return lm_of(module, output) or dspy.settings.lm or next(held, None)
+
+
+def held_lms(module: dspy.Module) -> list[dspy.BaseLM]:
+    return [vars(part)[name] for _, part, name in _held_lms(module)]
 
 
 def _held_lms(module: dspy.Module) -> Iterator[tuple[str, dspy.Module, str]]:

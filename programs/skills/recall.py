@@ -1,7 +1,7 @@
 """The first skill done another way: a memory answers from the labelled rows, with no call."""
 
-import os
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from itertools import compress, repeat
@@ -11,7 +11,10 @@ import dspy
 import numpy as np
 
 from demur.errors import InputError
-from demur.models.embedder import FIRST, NO_EMBEDDER, OWN, Embedder, EmbedderLike, Recipe, connect_embedder
+from demur.models.embedder import FIRST, NO_EMBEDDER, OWN, Embedder, EmbedderLike, Recipe, connect_embedder, named
+from demur.models.hosted_embedder import Access, Rejected, share_addresses
+from demur.models.purse import Purse
+from demur.models.several import Addresses
 from demur.programs.decision import Guess
 from demur.programs.handover import MEMORY
 from demur.programs.index import BLOCK, Index, Matches, by_row
@@ -26,6 +29,7 @@ class Recall(dspy.Module):
     """Its guesses bring a raw probability for each label, signals of how near the question is, and the nearest rows."""
 
     block = 2 * BLOCK  # questions that are worth reading ahead
+    access = Access()  # to its embedder, if that is hosted
 
     def __init__(self, task: Task, index: Index, embedder_name: str, recipe: Recipe = FIRST) -> None:
         super().__init__()
@@ -40,7 +44,12 @@ class Recall(dspy.Module):
 
     def recall(self, texts: Sequence[str]) -> list[Guess]:
         key = self.task.output and (MEMORY, *texts)
-        return self.guesses(once(key, lambda: self.index.match(texts, self.embedder or self.connect())))
+        try:
+            return self.guesses(once(key, lambda: self.index.match(texts, self.embedder or self.connect())))
+        except Rejected as error:
+            if self.access.purse:
+                raise
+            raise dspy.DSPyError(str(error)) from None  # an application refuses, as it does when its model fails
 
     def guess_each(self, texts: Sequence[str]) -> dict[str, Guess]:
         """Reading texts together is several times as fast as one by one."""
@@ -105,17 +114,31 @@ class Recall(dspy.Module):
             if cosine >= -1
         ]
 
+    def locate(self, given: EmbedderLike, api_base: Addresses, timeout: float | None, *, has_models: bool) -> Addresses:
+        """Take the embedder's address from these, and return the models'."""
+        name, is_private = named(given, self.embedder_name), self.recipe.needs_address
+        access, rest = share_addresses(name, api_base, has_models=has_models, takes_shared=is_private or not has_models)
+        self.access = replace(access, timeout=timeout)
+        return rest
+
+    def join_run(self, purse: Purse, *, cache: bool) -> None:
+        """For a command, which counts a hosted embedder's requests, and stops at once at a wrong key."""
+        self.access = replace(self.access, purse=purse, cache=cache)
+        if not self.embedder or self.embedder.hosted:
+            with suppress(dspy.DSPyError):  # an outage fails each row
+                self.connect(self.embedder and self.embedder.name)
+
     def connect(self, given: EmbedderLike = None) -> Embedder:
         """Vectors of another embedder mean nothing to this memory, so it is tried on a text whose vector is known."""
         if self.embedder_name == NO_EMBEDDER:
             return connect_embedder(NO_EMBEDDER)
-        given = given or os.environ.get("DEMUR_EMBEDDER")
+        given = named(given, None)
         if not given and self.embedder_name == OWN:
             raise InputError(
                 "This program's memory uses your own embedder. Hand it over: demur.load(path, embedder=…)."
             )
         recipe = self.recipe if given in (None, self.embedder_name) else replace(self.recipe, revision=None)
-        embedder, index = connect_embedder(given or self.embedder_name, recipe), self.index
+        embedder, index = connect_embedder(given or self.embedder_name, recipe, self.access), self.index
         at = next((at for at in (*index.starts, *range(len(index.ids))) if index.vectors[at].any()), 0)
         probe, known = index.mix.embed([index.texts[at]], embedder), index.vectors[at]
         if probe.shape[1] != len(known) or index.mix.centred(probe, index.centre)[0] @ known < 0.98 * known @ known:

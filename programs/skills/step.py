@@ -24,7 +24,8 @@ class Step(dspy.Predict):
 
     def forward(self, **inputs: Any) -> dspy.Prediction:
         with dspy.context(adapter=self.adapter(self.task)):
-            return super().forward(**inputs)
+            # It reads one reply, and DSPy would raise the temperature for an LM that is set to give several.
+            return super().forward(**inputs | {"config": {"n": 1, **inputs.get("config", {})}})
 
     def yes_or_no(self, model: Model, **inputs: Any) -> bool | None:
         """The model's choice, or None if the call fails."""

@@ -1,6 +1,7 @@
 """The part of program.json for a user's own module: what was tuned in it, and never its code or its LM."""
 
 import json
+import warnings
 from typing import Any, Literal
 
 import dspy
@@ -12,6 +13,10 @@ from demur.programs.skills.fill import Fill
 from demur.programs.skills.module import OwnModule
 from demur.programs.storage.records import Record, SavedTask, describe_task
 from demur.question import Task
+
+
+class OtherInstructionsWarning(UserWarning):
+    """A module was handed over with other instructions than its program was measured with."""
 
 
 class _Predictor(Record):
@@ -41,7 +46,21 @@ class SavedModule(Record):
         is_skill = isinstance(module, OwnModule)
         skill = module.deepcopy() if is_skill else OwnModule(module, self.inputs, self.output, self.lm_places)
         skill.outputs = tuple(self.outputs)
+        if edited := [name for name, one in skill.module.named_predictors() if self._differs(name, one)]:
+            # An edit cannot be told from a module that was tuned before its compile, and is now made afresh.
+            warnings.warn(
+                f"The instructions of {', '.join(edited)} in this {self.name} are not those that the program was "
+                "measured with, and the program keeps its own. To use an edit, compile again without --from.",
+                OtherInstructionsWarning,
+                stacklevel=2,
+            )
         return self.restored(skill, task)
+
+    def _differs(self, name: str, predictor: dspy.Predict) -> bool:
+        """In its instructions or its fields' descriptions. One with other fields is refused, and needs no warning."""
+        saved = self.predictors.get(name)
+        is_same_shape = saved and saved.shape == predictor.signature.signature
+        return bool(saved and is_same_shape and saved.signature != predictor.signature.dump_state())
 
     def restored(self, skill: OwnModule, task: Task) -> OwnModule:
         predictors = dict(skill.module.named_predictors())

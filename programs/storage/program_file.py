@@ -9,6 +9,7 @@ from pydantic import BeforeValidator, Field, ValidationError, model_validator
 
 from demur.errors import InputError
 from demur.models.model import NO_MODEL, ModelCard
+from demur.models.saved_settings import savable
 from demur.payoffs import ANY, Cell, with_table
 from demur.programs.caps import Caps
 from demur.programs.cascade import Cascade
@@ -174,6 +175,8 @@ class SavedProgram(Record):
         names = [MEMORY if card == NO_MODEL else card.name for card in self.cards]
         if any("://" in name for name in names):
             raise ValueError("a model's name cannot be an address")
+        if any(savable(card.settings) != card.settings for card in self.cards):
+            raise ValueError("a model's settings cannot hold a secret or an address")
         if (self.handover.names if self.handover else names[:1]) != names:
             raise ValueError("a cascade needs a chain for each of its stages")
         named = {name for cell in self.payoffs for name in cell[:2]} - {ANY, None}
