@@ -16,9 +16,9 @@ PAGE, TABLE, GRADES = "a report's page", "a report's table", "graded proofs"
 _FIELDS = {
     POLICY: {"format", "checksum", "kind"},
     PROGRAM: {"format", "checksum"},
+    CHECK: {"verdict", "notes", "status"},
     COMPARISON: {"verdict", "notes", "rows"},
     PROOFS: {"verdict", "notes", "checking"},
-    CHECK: {"verdict", "notes", "status"},
     COMPILE: {"verdict", "notes", "format"},
 }
 _NEAR_THE_START = {PAGE: b"  .verdict { ", TABLE: b",confidence,action,outcome,", GRADES: b'"reaches_goal": '}

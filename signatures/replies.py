@@ -38,7 +38,7 @@ _NEXT_LABEL = re.compile(
 _ALSO = re.compile(
     r"\b(?i:as well as|also (?:accept|be|pick|choose)|versus|vs\.?)\s+\(?(?P<after>[A-Z])(?![\w']| [a-z])"
     r"|(?:[.,;:(]|\b(?i:but|and|though|although))\s*\(?(?P<before>[B-HJ-Z]|[AI](?=\)? is))\)?\s+"
-    r"(?:(?:is|could|might|may|would) )?(?:be )?(?:also|too|close|possible|plausible|(?:fits?|works?) too)\b"
+    r"(?:(?:is|could|might|may|would) )?(?:be )?(?:also|too(?! \w)|close(?! \w)|possible|plausible|(?:fits?|works?) too)\b"
 )
 _WORD = re.compile(r"[^\W_]+")
 _ECHOED_WORDS = 3  # beside a label, that show it to be a quotation
@@ -183,7 +183,7 @@ def _names_another(rest: str, option: str, by_key: Mapping[str, str], choices: S
     beyond = re.sub(rf"^[\s.:-]*(?:{own}(?!\w)|\({own}\)|\((?!or\b)[^()]*\))", "", rest, flags=re.IGNORECASE)
     if (second := _SECOND_KEY.match(beyond)) and by_key.get(second["key"].upper(), option) != option:
         return True
-    if any(by_key.get(also["after"] or also["before"], option) != option for also in _ALSO.finditer(beyond)):
+    if any(by_key.get(also["after"] or also["before"], option) != option for also in _ALSO.finditer(rest)):
         return True
     for thought in (*_NEXT_IN_A_LIST.finditer(beyond), *_SECOND_THOUGHT.finditer(_EXPLAINS.split(beyond)[0])):
         key = _LONE_KEY.match(thought["named"])

@@ -115,3 +115,17 @@ def server(command, health_url, **options):
         with suppress(ProcessLookupError):
             os.killpg(process.pid, 9)
         process.wait()
+
+
+def decided_offline(request):
+    """By the code of the export in `served`, with no hub and empty caches."""
+    script = f"""
+import json, sys, mlflow
+sys.meta_path = [finder for finder in sys.meta_path if "editable" not in repr(finder)]
+print(json.dumps(mlflow.pyfunc.load_model("served").predict({request!r})[0]))
+"""
+    environment = os.environ | {"HF_HUB_OFFLINE": "1", "HF_HOME": "empty", "DEMUR_CACHE_DIR": "empty"}
+    environment.pop("HF_HUB_CACHE", None)
+    return json.loads(
+        subprocess.check_output([sys.executable, "-W", "error:This program", "-c", script], env=environment)
+    )

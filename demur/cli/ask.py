@@ -58,7 +58,11 @@ class AskOptions(OwnCode, Reading, Calls, Reasoning, AnyModels):
     signals: Sequence[Any] = flag((), list[str], OWN_SIGNAL_HELP, "--signal")
 
 
-@with_flags_of(AskOptions, without=("temperature", "max_tokens", "settings", "match", "answer_column", "answer_format"))
+@with_flags_of(
+    AskOptions,
+    without=("temperature", "max_tokens", "settings", "match", "answer_column", "answer_format"),
+    first=("program", "data", "choices", "risk", "out", "log"),
+)
 def ask(
     options: AskOptions,
     question: Annotated[

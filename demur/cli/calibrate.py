@@ -45,7 +45,7 @@ class CalibrateOptions(ModelColumns, LogColumns, Capping):
     out: Path = flag(Path("policy.json"), Path, "The file for the policy.")
 
 
-@with_flags_of(CalibrateOptions, without=("choice_columns", "answer_format"))
+@with_flags_of(CalibrateOptions, without=("choice_columns", "answer_format"), first=("risk", "max_error", "out"))
 def calibrate(
     options: CalibrateOptions,
     log: Annotated[Path, Argument(help="A table with the columns correct and confidence.")],

@@ -42,7 +42,7 @@ class CheckOptions(Watching):
     match: Matcher | None = flag(None, str, "Your judge of free text, as module:function.")
 
 
-@with_flags_of(CheckOptions, without=ABOUT_QUESTIONS)
+@with_flags_of(CheckOptions, without=ABOUT_QUESTIONS, first=("program", "labelled", "out"))
 def check(
     options: CheckOptions,
     log: Log,

@@ -14,7 +14,7 @@ from demur.reports import CompareReport, GateReport
 MOST_CHANGES_SHOWN, QUOTED = 10, 48
 
 
-@with_flags_of(CompareOptions)
+@with_flags_of(CompareOptions, first=("datasets", "models", "programs", "against", "risks", "limit", "dry_run"))
 def compare(options: CompareOptions, as_json: Json = False) -> None:
     """Score methods and programs side by side. With --against, exit with 3 if a new program earns less than the old."""
     from demur.eval.experiments.compare import compare as run

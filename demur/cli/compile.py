@@ -16,10 +16,11 @@ from demur.stakes import parse_risk
 if TYPE_CHECKING:
     from demur.programs.program import Program
 
+FIRST = ("data", "risk", "model", "labels", "memory_only", "max_error", "max_cost", "dry_run", "out")
 MOST_LABELS_SHOWN = 20  # the page has them all
 
 
-@with_flags_of(CompileOptions)
+@with_flags_of(CompileOptions, first=FIRST)
 def compile(options: CompileOptions, as_json: Json = False, context: Context = None) -> None:  # type: ignore[assignment]
     """Learn a program, and score it beside the hand-written prompts on held-out questions."""
     if options.risk or not (options.from_program or options.data):

@@ -59,7 +59,7 @@ def _truths_and_columns(path: Path) -> tuple[Counter[str], set[str]]:
 
     truths, columns = Counter[str](), set[str]()
     for encoding in ("utf-8-sig", "utf-16", "latin-1"):  # a spreadsheet may have saved it again
-        layout, found = NamedColumns(wanted=(("", ("truth",)),), encoding=encoding), Counter[str]()
+        layout, found = NamedColumns(wanted=(("", ("truth", "action")),), encoding=encoding), Counter[str]()
         with suppress(InputError), warnings.catch_warnings(action="ignore"):
             for _, cells in read_file(path, layout):
                 filled = (as_text(as_written(cell)) for name, cell in cells.items() if _is_truth(name))

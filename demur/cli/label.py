@@ -28,7 +28,7 @@ class LabelOptions(RawOptions, Watching):
     labelled: Sequence[Path] = flag((), list[Path], "An earlier file, whose labelled rows are passed over. Repeats.")
 
 
-@with_flags_of(LabelOptions, without=NOT_OF_ROWS)
+@with_flags_of(LabelOptions, without=NOT_OF_ROWS, first=("labels", "program", "count", "labelled", "out"))
 def label(options: LabelOptions, log: Rows) -> None:
     """Pick the rows of a raw file or a log that are most worth a person's time."""
     from demur.labelling.label import label as run

@@ -1,7 +1,7 @@
 """Turn the fields of an options class into a command's flags, and the flags back into options."""
 
 import inspect
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import Field, fields
 from functools import wraps
 from typing import Annotated, Any
@@ -15,18 +15,25 @@ from demur.own_code import by_skill, made, risk_from
 from demur.own_code import imported as imported
 from demur.stakes import EVERY, by_name
 
-DATA = Reading.panel
+DATA, MORE = Reading.panel, "Further options"
 
 Json = Annotated[bool, Option("--json", help="Print only JSON.")]
 Command = Callable[..., None]
 
 
-def with_flags_of(options: type, *, without: Collection[str] = ()) -> Callable[[Command], Command]:
-    """The command's first argument becomes an `options` object. Its other arguments stay its own."""
+def with_flags_of(
+    options: type, *, without: Collection[str] = (), first: Sequence[str] = ()
+) -> Callable[[Command], Command]:
+    """The command's first argument becomes an `options` object. Its other arguments stay its own.
+
+    `first` names the few that most people need, with which --help opens.
+    """
 
     def decorate(command: Command) -> Command:
         own = list(inspect.signature(command).parameters.values())[1:]
-        flags = [flag for flag in _flags(options) if flag.name not in without]
+        placed = {field.name: (field, panel) for field, panel in _fields(options) if field.name not in without}
+        flags = [_parameter(placed.pop(name)[0], None) for name in first]
+        flags += [_parameter(field, panel or (MORE if first else None)) for field, panel in placed.values()]
 
         @wraps(command, assigned=("__module__", "__name__", "__qualname__", "__doc__"))
         def run(*args: Any, **kwargs: Any) -> None:
@@ -47,14 +54,14 @@ def with_flags_of(options: type, *, without: Collection[str] = ()) -> Callable[[
     return decorate
 
 
-def _flags(options: type) -> Iterator[inspect.Parameter]:
+def _fields(options: type) -> Iterator[tuple[Field[Any], str | None]]:
     """The class's own first, and then each group's, in a panel."""
     by_name = {field.name: field for field in fields(options)}
     for group in (options, *reversed(options.__mro__[1:])):
         for name in inspect.get_annotations(group):
             if (field := by_name.pop(name, None)) and (flag := field.metadata.get("flag")):
                 panel = DATA if options is Layout else vars(group).get("panel")
-                yield from _flags(Layout) if flag.kind is Layout else [_parameter(field, panel)]
+                yield from _fields(Layout) if flag.kind is Layout else [(field, panel)]
 
 
 def _parameter(field: Field[Any], panel: str | None) -> inspect.Parameter:

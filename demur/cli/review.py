@@ -9,7 +9,7 @@ from demur.cli.options import with_flags_of
 from demur.options import ReviewOptions
 
 
-@with_flags_of(ReviewOptions, without=NOT_OF_ROWS)
+@with_flags_of(ReviewOptions, without=NOT_OF_ROWS, first=("labels", "program", "out"))
 def review(options: ReviewOptions, file: Rows) -> None:
     """Label raw rows, or a program's refusals and an audit sample, in a browser."""
     from demur.review.opening import open_desk

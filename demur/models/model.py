@@ -13,7 +13,7 @@ from typing import Any, Self
 
 import dspy
 from dspy.clients.backend_selection import select_backend
-from dspy.clients.engines.lm15_engine import AsyncLM15Engine
+from dspy.clients.engines.lm15_engine import AsyncLM15Engine, LM15Engine
 from dspy.clients.requests import CLIENT_KEYS, build_request, generation_options
 from dspy.lm15 import LM15Error, Request, Response
 from dspy.utils.callback import with_callbacks
@@ -37,6 +37,7 @@ UNNAMED_KEY = "the provider's key"
 TOP_TOKENS = 10
 LONGEST_WAIT = 300
 TRIES_FOR_TOKENS = 3
+_SERVERS_DIALS = ("thinking", "enable_thinking", "chat_template_kwargs", "reasoning_format")
 
 
 def address_in_environment(name: str) -> str | None:
@@ -149,7 +150,15 @@ class Model(dspy.BaseLM):
     def _build_adapter_request(self, prompt: Any, options: dict[str, Any] | None) -> Request:
         """DSPy's hook for an LM that stands for another. Only that one knows its provider's spelling of `thinking`."""
         unset = {name: None for name in self._lm.kwargs if name not in CLIENT_KEYS}
-        return build_request(self._lm, prompt, unset | generation_options(self, options))
+        options = generation_options(self, options)
+        # DSPy cannot know which of these the user's own chat server reads, and would turn them down.
+        is_own_server = isinstance(self._lm.engine, LM15Engine)
+        verbatim = {name: options.pop(name) for name in _SERVERS_DIALS if is_own_server and name in options}
+        request = build_request(self._lm, prompt, unset | options)
+        if not verbatim:
+            return request
+        extensions = {**(request.config.extensions or {}), **verbatim}
+        return replace(request, config=replace(request.config, extensions=extensions))
 
     @with_callbacks
     def __call__(self, prompt: Request | str, **options: Any) -> Any:

@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
 
-from dspy._vendor.lm15.providers.common import EFFORT_THINKING_BUDGETS
 from dspy.clients.costs import estimate_cost
 from dspy.lm15 import Config, Request, Response
 
@@ -18,6 +17,7 @@ FRAMING_TOKENS = 20  # around each message, at most
 TOOL_USE_TOKENS = 1000  # the instructions that a provider adds for tools or a schema, at most
 IMAGE_TOKENS = 50_000  # gpt-4o-mini counts a large picture as nearly this many
 PRIORITY = "priority"
+_BUDGETS = {"minimal": 1024, "low": 2048, "medium": 8192, "high": 16_384}  # that DSPy gives Claude, by effort
 _BASE_RATES = ("input_cost_per_token", "output_cost_per_token")
 _RATE = re.compile(
     r"(?:input_cost_per_token|cache_creation_input_token_cost|(?P<output>output_cost_per_(?:reasoning_)?token))"
@@ -68,7 +68,7 @@ class Price:
             return self.longest_reply
         if not config.reasoning or config.reasoning.is_off or self.model.startswith(("openai/", "azure/", "gemini/")):
             return int(config.max_tokens)
-        budget = config.reasoning.thinking_budget or EFFORT_THINKING_BUDGETS[config.reasoning.effort]
+        budget = config.reasoning.thinking_budget or _BUDGETS.get(config.reasoning.effort, 32_768)
         return int(config.max_tokens + budget) if "claude" in self.model else self.longest_reply
 
     def _dearest(self, request: Request, read: int, tier: str | None) -> tuple[float, float]:

@@ -183,9 +183,8 @@ def unseen_rows(dataset: Dataset, pair: Pair, seed: int) -> tuple[list[Question]
     if dataset.unfair:
         notes.append(f"These rows are no random sample, so the figures need not hold in use: {dataset.unfair}.")
     rows = apart or fresh
-    if dataset.weights:  # `demur label` drew them with unequal chances
-        counts = copies([dataset.weights.get(row, 0) for row in rows]).tolist()
-        rows = [row for row, count in zip(rows, counts, strict=True) for _ in range(count)] or rows
+    if any(weights := [dataset.weights.get(row, 0) for row in rows]):  # `demur label` drew them with unequal chances
+        rows = [row for row, count in zip(rows, copies(weights).tolist(), strict=True) for _ in range(count)]
     return in_traffic_order(shuffled_groups(rows, dataset.task, seed, dataset.weights)), notes
 
 

@@ -152,7 +152,10 @@ class Runner:
         Within a block of questions the methods take turns: a call that two of them share is then in the cache before
         the second asks, and a local model keeps reading the same prompt prefix.
         """
-        size = LOCAL_BLOCK if self.model.prefills else max(BLOCK, 2 * self.threads)
+        size = max(BLOCK, 2 * self.threads)
+        if self.model.meter.purse.max_cost is not None:  # what is paid for in an unfinished block is lost
+            size = 1
+        size = LOCAL_BLOCK if self.model.prefills else size
         blocks = [questions[start : start + size] for start in range(0, len(questions), size)]
         jobs = ((method, question, risk) for block in blocks for method, risk in methods for question in block)
         with closing(ordered_map(lambda job: self.decide(*job), jobs, self.threads)) as decided:

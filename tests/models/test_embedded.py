@@ -28,6 +28,8 @@ from demur.programs.signals.token_probability import TokenProbability
 from demur.programs.skills.answer import Answer
 from demur.programs.skills.expected_value import ExactExpectedValue
 
+from conftest import decided_offline
+
 SMALL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 RISK = demur.Risk(1, -8)
 
@@ -217,3 +219,22 @@ def test_dspys_json_adapter_holds_the_embedded_model_to_its_schema():
     paint = dspy.Predict("thing -> hue: Literal['teal', 'mauve'], coats: int")
     with dspy.context(lm=connect(SMALL, engine="onnx", max_tokens=40), adapter=dspy.JSONAdapter()):
         assert paint(thing="Write a poem.").hue in ("teal", "mauve")
+
+
+@pytest.mark.slow
+def test_with_weights_an_export_needs_no_hub_and_no_cache(local):
+    model = connect(local)
+    chain = Chain(Answer(logprobs=True), TokenProbability(), ExactExpectedValue(), risk=RISK)
+    program, request = Program(chain, model.card), {"question": "Which is a fruit?", "choices": ["Apple", "Nail"]}
+    demur.export(program, "served", with_weights=True)
+    served = decided_offline(request)
+    assert served["confidence"] == pytest.approx(program(**request).confidence, abs=0.02) and not served["error"]
+
+
+@pytest.mark.slow
+def test_a_local_model_follows_its_settings(local):
+    def story(**settings):
+        return connect(local, temperature=1.5, max_tokens=12, settings=settings)("Tell a story.")
+
+    assert story(seed=1) == story(seed=1) != story(seed=2)
+    assert story(top_k=1, seed=1) == story(top_p=0.001, seed=2)

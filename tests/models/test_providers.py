@@ -335,3 +335,62 @@ def test_each_command_stops_at_the_cap(cli, provider, command):
     endpoint = provider("openai/", lambda call: Raw(200, Reply("ANSWER: A\nCHOICE: Y").as_completion(call) | usage))
     ran = cli(*command, "--model", "openai/gpt-4o", "--max-cost", 0.16)
     assert (ran.code, len(endpoint.requests)) == (1, 3) and "Raise --max-cost" in ran.err
+
+
+def billed(usage, **further):
+    return lambda call: Raw(200, Student()(call).as_completion(call) | {"usage": usage, **further})
+
+
+@pytest.mark.parametrize(
+    ("name", "settings", "reply", "cost"),
+    [
+        ("gpt-4o-mini", {}, {}, 1000 * 1.5e-7 + 10 * 6e-7),
+        ("gpt-4o-mini", {"service_tier": "priority"}, {}, 1000 * 2.5e-7 + 10 * 1e-6),
+        ("gpt-4o-mini", {}, {"service_tier": "priority"}, 1000 * 2.5e-7 + 10 * 1e-6),
+        ("gpt-5.6", {"model_type": "chat"}, {"written": 800}, 200 * 5e-6 + 800 * 6.25e-6 + 10 * 3e-5),
+    ],
+)
+def test_a_call_costs_what_its_tier_and_its_cache_writes_do(provider, name, settings, reply, cost):
+    usage = {"prompt_tokens": 1000, "completion_tokens": 10}
+    usage["prompt_tokens_details"] = {"cache_write_tokens": reply.get("written", 0)}
+    provider("openai/", billed(usage, service_tier=reply.get("service_tier")))
+    purse = Purse(5)
+    model = for_run(connect(f"openai/{name}", settings=settings), purse=purse)
+    assert decide(model).outcome == "correct"
+    assert purse.spent == spending(model)["cost"] == pytest.approx(cost)
+
+
+def test_the_cap_holds_on_the_priority_tier(provider):
+    provider("openai/", wordy)
+    purse = Purse(0.5)
+    model = for_run(connect("openai/gpt-4o", settings={"service_tier": "priority"}), purse=purse)
+    with pytest.raises(OutOfCalls):
+        Runner(model, 16).run(hand_written("no-risk"), items(100), RISK)
+    assert 0.4 < purse.spent <= 0.5
+
+
+def test_near_the_cap_a_reply_gets_the_room_that_is_left_and_is_not_kept_if_cut_short(provider):
+    def script(call):
+        limit = endpoint.last[2]["max_completion_tokens"]
+        usage = {"prompt_tokens": 100, "completion_tokens": limit if call.n else 10}
+        return Raw(
+            200, Reply("ANSWER: A", finish="length" if call.n else "stop").as_completion(call) | {"usage": usage}
+        )
+
+    endpoint, purse = provider("openai/", script), Purse(0.02)
+    model = for_run(connect("openai/gpt-4o"), purse=purse)
+    assert decide(model, 0).outcome == "correct"
+    with pytest.raises(OutOfCalls, match=r"of \$0.02, \$0.02 is spent, and a reply needed more than"):
+        decide(model, 1)
+    assert 0.018 < purse.spent <= 0.02
+    decide(for_run(connect("openai/gpt-4o")), 1)
+    assert sent(endpoint, "max_completion_tokens")[2:] == [4096]
+
+
+@pytest.mark.slow
+def test_a_reasoning_models_compile_uses_its_cap_and_ends_with_a_program(cli, provider):
+    provider("openai/", billed({"prompt_tokens": 100, "completion_tokens": 100}))
+    flags = ["--model", "openai/gpt-5", "--setting", "model_type=chat", "--max-cost", 0.3, "--json"]
+    report = cli("compile", "--risk", "1,-8", *flags).json
+    assert 0.27 < report["usage"]["cost"] <= 0.3 and report["search"]["ran_out_of_calls"]
+    assert report["methods"]["compiled"]["n"] >= 10 and Path("compiled/program.json").exists()

@@ -6,7 +6,10 @@ import subprocess
 import sys
 import time
 import warnings
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from pathlib import Path
+from types import SimpleNamespace
 
 import mlflow
 import pandas
@@ -15,6 +18,7 @@ import pytest
 import demur
 from demur.monitoring.logs import LogFile
 from demur.monitoring.shipped import open_shipped
+from demur.programs import decision_log
 from demur.programs.decision_log import LogWarning
 
 from conftest import ROOT
@@ -112,3 +116,22 @@ def test_ask_and_a_served_model_share_a_log_that_check_reads(cli, serve, monkeyp
     assert decision["id"] == rows()[-1]["id"]
     report = cli("check", "log.jsonl", "--program", "program.json", "--json").json
     assert (report["status"], report["rows"]) == ("unknown", 6)
+
+
+def test_no_row_is_lost_where_appends_are_not_atomic(monkeypatch):
+    """As on Windows, which seeks to the end and then writes. Separate processes share no lock but the file's."""
+
+    def seek_then_write(file, line):
+        os.lseek(file, 0, os.SEEK_END)
+        time.sleep(0.001)
+        return os.write(file, line)
+
+    monkeypatch.setattr(decision_log, "_APPEND", os.O_WRONLY | os.O_CREAT)
+    monkeypatch.setattr(decision_log, "_LOCK_ENDING", ".lock")
+    monkeypatch.setattr(decision_log, "_appending", nullcontext())
+    monkeypatch.setattr(decision_log, "os", SimpleNamespace(**vars(os) | {"write": seek_then_write}))
+    log, risk = decision_log.DecisionLog("log.jsonl", "checksum", labels=True), demur.Risk(1, -8)
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(lambda n: log.add(demur.Decision.of(False, "", risk), str(n), None, risk), range(80)))
+    rows = map(json.loads, Path("log.jsonl").read_text().splitlines())
+    assert sorted(int(row["question"]) for row in rows) == list(range(80))

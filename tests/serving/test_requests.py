@@ -48,6 +48,7 @@ def test_a_call_takes_a_dict(program_from, fields, question):
 def test_an_export_takes_the_compiled_columns(program_from, fields, question):
     program, endpoint = program_from(fields)
     model = mlflow.pyfunc.load_model(str(demur.export(program, "served")))
+    endpoint.requests.clear()  # of the call that tried the key
     for batch in (fields, [fields], [{"question": question}], [fields, {"question": question}]):
         assert {decision["best_guess"] for decision in model.predict(batch)} == {"billing"}
     assert prompts(endpoint) == prompts(endpoint)[:1] * 5

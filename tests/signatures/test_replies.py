@@ -192,3 +192,36 @@ def test_a_quoted_confidence_is_none_either():
 @pytest.mark.parametrize("reply", ["ANSWER: 12", "ANSWER: **12**.", "ANSWER: 12 (a dozen)", "12"])
 def test_without_keys_a_number_is_a_name(reply):
     assert read_answer(reply, [str(n) for n in range(30)], by_name=True).text == "12"
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        "ANSWER: Lisbon CONFIDENCE: 97% CHOICE: Y",
+        "**ANSWER:** Lisbon, **CONFIDENCE:** 97%; **CHOICE:** Y",
+        "Answer: Lisbon | Confidence: 0.97 | Choice: yes",
+        "CONFIDENCE: 97% ANSWER: Lisbon CHOICE: Y",
+    ],
+)
+def test_labels_may_share_a_line(reply):
+    assert (answer(reply, []), answer(reply), answer(reply.replace("Lisbon", "C"))) == ("Lisbon",) * 3
+    assert (read_confidence(reply), read_yes_or_no(reply)) == (0.97, True)
+
+
+def test_an_answer_may_hold_a_labels_word():
+    assert answer("ANSWER: A vote of confidence: a history", []) == "A vote of confidence: a history"
+    assert answer("ANSWER: CONFIDENCE: 97%", []) is None
+
+
+@pytest.mark.parametrize(
+    ("said", "expected"),
+    [
+        *((said, None) for said in ("B. C is also possible.", "B as well as C", "B (C is close)", "B C")),
+        *((said, None) for said in ("B. But C fits too.", "B. I would also accept C.", "B, although A is possible")),
+        *((said, None) for said in ("I think so", "I, for one, cannot tell", "A good guess is hard", "A cat")),
+        *((said, "option B") for said in ("B. I am sure.", "B. A close look shows it.", "B. C is wrong.")),
+        ("I, because it is last", "option I"),
+    ],
+)
+def test_a_reply_that_goes_on_after_a_letter(said, expected):
+    assert answer(f"ANSWER: {said}", [f"option {key}" for key in option_keys(10)]) == expected

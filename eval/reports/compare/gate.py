@@ -58,7 +58,7 @@ def gate_report(
 
 
 def _is_a_loss(found: Difference, max_drop: float) -> bool:
-    return found["mean"] < -max_drop and found["interval"][1] < 0
+    return bool(found["mean"] < -max_drop and found["interval"][1] < 0)
 
 
 def _verdict(found: Difference, max_drop: float, rows: str, has_costs: bool) -> str:
