@@ -3,6 +3,7 @@
 import inspect
 import re
 import sys
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import fields, is_dataclass
 from pathlib import Path
@@ -12,7 +13,7 @@ from typing import Any
 import typer
 
 import demur
-from demur import conflicts, options, reports
+from demur import options, reports
 from demur.cli.app import app
 from demur.optimize.compile import Compiled
 from demur.programs.program import Program
@@ -20,35 +21,57 @@ from demur.programs.program import Program
 DOCS = Path(__file__).parent.parent / "docs"
 NOTICE = "`python .ci/reference.py` writes this page from the code."
 OPTIONS = {
-    "compile": options.CompileOptions,
-    "compare": options.CompareOptions,
-    "gamble": options.GambleOptions,
-    "run_proofs": options.ProofOptions,
+    "compile": ("compile", options.CompileOptions),
+    "compare": ("compare", options.CompareOptions),
+    "gamble": ("gamble", options.GambleOptions),
+    "run_proofs": ("proofs run", options.ProofOptions),
+}
+# DSPy's protocol for modules, and what only demur itself calls.
+UNLISTED = {
+    "respond",
+    "arguments",
+    "read_ahead",
+    "dump_state",
+    "load_state",
+    "reset",
+    "get_lm",
+    "has_stages",
+    "columns",
+}
+LISTED = {
+    "Risk": {"parse", "threshold"},
+    "Decision": {"carry_out", "as_dict"},
+    "Question": (),
+    "Task": (),
+    "Layout": (),
 }
 
 
-def table(heads: list[str], rows: list[list[str]]) -> str:
-    lines = [heads, ["---"] * len(heads), *rows]
-    return "\n".join("| " + " | ".join(cell.replace("|", "\\|") for cell in line) + " |" for line in lines)
+def leaves(command: Any, path: str = "demur") -> Iterator[tuple[str, Any]]:
+    if not hasattr(command, "commands"):
+        yield path, command
+    for name, sub in getattr(command, "commands", {}).items():
+        yield from leaves(sub, f"{path} {name}")
 
 
-def commands(command: Any, path: str = "demur") -> Iterator[str]:
-    if hasattr(command, "commands"):
-        for name, sub in command.commands.items():
-            yield from commands(sub, f"{path} {name}")
-        return
-    rows = []
-    for one in command.params:
-        spelling = " / ".join((*one.opts, *one.secondary_opts)) if one.opts[0][0] == "-" else one.name.upper()
-        rows.append(
-            [f"`{spelling}`", one.help or "", "" if str(one.default) in ("None", "False", "") else f"`{one.default}`"]
-        )
-    yield from (f"## {path}", command.help, table(["Argument", "Means", "Default"], rows))
+def spelling(flag: Any) -> str:
+    return "/".join((*flag.opts, *flag.secondary_opts)) if flag.opts[0][0] == "-" else flag.name.upper()
 
 
-def kind(annotation: Any) -> str:
-    text = annotation if isinstance(annotation, str) else inspect.formatannotation(annotation)
-    return re.sub(r"\b(?:\w+\.)+(?=\w)", "", text)
+def entry(flag: Any) -> str:
+    default = "" if str(flag.default) in ("None", "False", "True", "", "0") else f" Default: `{flag.default}`."
+    return f"- `{spelling(flag)}`: {flag.help or ''}{default}"
+
+
+def commands(app: Any) -> Iterator[str]:
+    """A flag that means the same in several commands is described once."""
+    flags = {path: [one for one in its.params if not one.hidden] for path, its in leaves(app)}
+    uses = Counter(entry(one) for its in flags.values() for one in its)
+    for path, command in leaves(app):
+        own = [entry(one) for one in flags[path] if uses[entry(one)] == 1]
+        shared = " ".join(spelling(one).split("/")[0] for one in flags[path] if uses[entry(one)] > 1)
+        yield from (f"## {path}", command.help, "\n".join(own), shared and f"[Shared](#shared-flags): `{shared}`")
+    yield from ("## Shared flags", "\n".join(sorted(line for line, count in uses.items() if count > 1)))
 
 
 def call(name: str, function: Any) -> str:
@@ -57,13 +80,22 @@ def call(name: str, function: Any) -> str:
     return f"`{name}{signature.replace(parameters=shown, return_annotation=signature.empty)}`"
 
 
-def field_table(thing: Any) -> str:
-    rows = [
-        [f"`{one.name}`", f"`{kind(one.type)}`", getattr(one.metadata.get("flag"), "help", "")]
-        for one in sorted(fields(thing), key=lambda one: one.name not in inspect.get_annotations(thing))
-    ]
-    described = any(row[2] for row in rows)
-    return table(["Name", "Type", "Means"][: 2 + described], [row[: 2 + described] for row in rows])
+def names_of(thing: Any) -> str:
+    names = [one.name for one in fields(thing)] if is_dataclass(thing) else list(inspect.get_annotations(thing))
+    return f"Fields: `{', '.join(names)}`." * bool(names)
+
+
+def arguments_of(name: str) -> str:
+    """Those that are not simply their flags."""
+    command, options = OPTIONS[name]
+    flags = {one.name: one.metadata.get("flag") for one in fields(options)}
+    renamed = [f"`{key}` is `{one.name}`" for key, one in flags.items() if one and one.name not in (None, as_flag(key))]
+    link = f"[`demur {command}`](commands.md#demur-{command.replace(' ', '-')})"
+    return f"Its arguments are the flags of {link}." + f" Among them, {', '.join(renamed)}." * bool(renamed)
+
+
+def as_flag(name: str) -> str:
+    return f"--{name.replace('_', '-')}"
 
 
 def markdown(docstring: str) -> str:
@@ -78,18 +110,17 @@ def api() -> Iterator[str]:
     public = {name: getattr(demur, name) for name in demur.__all__} | {"Program": Program, "Compiled": Compiled}
     for name, thing in sorted(public.items(), key=lambda named: (inspect.isclass(named[1]), named[0])):
         yield from (f"## {'demur.' * (name in demur.__all__)}{name}", markdown(inspect.getdoc(thing) or ""))
-        if name in OPTIONS or is_dataclass(thing):
-            yield field_table(OPTIONS.get(name, thing))
-        elif not inspect.isclass(thing):
-            yield call(name, thing)
-        elif annotations := inspect.get_annotations(thing):
-            yield table(["Name", "Type"], [[f"`{one}`", f"`{kind(its)}`"] for one, its in annotations.items()])
+        if name in OPTIONS:
+            yield arguments_of(name)
+        else:
+            yield names_of(thing) if inspect.isclass(thing) else call(name, thing)
         members = vars(thing).items() if inspect.isclass(thing) else ()
         lines = [
             f"- {call(one, getattr(thing, one)) if callable(getattr(thing, one)) else f'`{one}`'}"
             + (f": {' '.join(doc.split())}" if (doc := getattr(thing, one).__doc__) else "")
             for one, member in members
-            if one[0] != "_" and (inspect.isfunction(member) or isinstance(member, classmethod | property))
+            if one[0] != "_" and one not in UNLISTED and one in LISTED.get(name, [one])
+            if (inspect.isfunction(member) or isinstance(member, classmethod | property))
         ]
         yield from ["\n".join(lines)] * bool(lines)
     yield from ("## Reports", f"{inspect.getdoc(reports)} The types are in [`demur.reports`](../demur/reports.py).")
@@ -103,8 +134,7 @@ if __name__ == "__main__":
             NOTICE,
             *commands(typer.main.get_command(app)),
             "## What does not go together",
-            "Each of these stops with this message, before any call.",
-            "\n".join(f"- {message}" for message in (*conflicts.IN_COMPILE, *conflicts.ELSEWHERE)),
+            "Such flags stop a command before any call. [`demur/conflicts.py`](../demur/conflicts.py) lists them all.",
         ],
         "api.md": [
             "# Python API reference",

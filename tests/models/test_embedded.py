@@ -236,5 +236,6 @@ def test_a_local_model_follows_its_settings(local):
     def story(**settings):
         return connect(local, temperature=1.5, max_tokens=12, settings=settings)("Tell a story.")
 
+    story()  # a prompt that is read afresh rounds a little differently
     assert story(seed=1) == story(seed=1) != story(seed=2)
     assert story(top_k=1, seed=1) == story(top_p=0.001, seed=2)
