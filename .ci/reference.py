@@ -13,7 +13,7 @@ from typing import Any
 import typer
 
 import demur
-from demur import options, reports
+from demur import conflicts, options, reports
 from demur.cli.app import app
 from demur.optimize.compile import Compiled
 from demur.programs.program import Program
@@ -134,7 +134,8 @@ if __name__ == "__main__":
             NOTICE,
             *commands(typer.main.get_command(app)),
             "## What does not go together",
-            "Such flags stop a command before any call. [`demur/conflicts.py`](../demur/conflicts.py) lists them all.",
+            "Each of these stops with this message, before any call.",
+            "\n".join(f"- {message}" for message in (*conflicts.IN_COMPILE, *conflicts.ELSEWHERE)),
         ],
         "api.md": [
             "# Python API reference",

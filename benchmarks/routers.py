@@ -61,10 +61,10 @@ def peers(paths: list[str]) -> None:
     train, test = map(pandas.read_csv, paths)
     fields = demur.compile(train, test_data=test, risk=RISK, memory_only=True, embedder=embed).report["methods"]
     line("demur", fields["compiled"], fields["compiled"]["accuracy"])
-    if len(train) > 2000:  # the peers' cross-validation would take many minutes
+    peer("The same embedder, logistic", *logistic(embedding, train.text, train.category, test.text), train, test)
+    if len(train) > 2000:  # the others' cross-validation would take many minutes
         return
-    for name, features in {"The same embedder, logistic": embedding, "TF-IDF, logistic": tf_idf}.items():
-        peer(name, *logistic(features, train.text, train.category, test.text), train, test)
+    peer("TF-IDF, logistic", *logistic(tf_idf, train.text, train.category, test.text), train, test)
     folds, names, scores = (
         train.groupby("category").cumcount().to_numpy() % 5,
         np.empty(len(train), object),
@@ -107,10 +107,19 @@ def unseen(paths: list[str]) -> None:
 
 
 def tickets(_: list[str]) -> None:
+    """The rival guesses each tenth of the tickets from the rest, and is scored on demur's test rows."""
+    table = pandas.read_csv(EXAMPLES / "tickets.csv", index_col="id").assign(right=False, answered=False)
+    for out in (np.arange(len(table)) % 10 == fold for fold in range(10)):
+        held_out, tested = logistic(embedding, table.text[~out], table.label[~out], table.text[out])
+        table.loc[out, "right"] = tested[0] == table.label[out].to_numpy()
+        table.loc[out, "answered"] = with_best_threshold(held_out, table.label[~out], tested, TICKET_RISK)
     for seed in range(5):
         options = {"labels": EXAMPLES / "ticket_labels.csv", "memory_only": True, "embedder": embed, "seed": seed}
         fields = demur.compile(EXAMPLES / "tickets.csv", risk=TICKET_RISK, **options).report["methods"]["compiled"]
         line(f"seed {seed}", fields, fields["accuracy"])
+        same = table.loc[pandas.read_csv("compiled/predictions.csv").query("method == 'compiled'").id]
+        rival = answering_fields(same.right.to_numpy(), same.answered.to_numpy(), TICKET_RISK)
+        line("The same embedder, logistic", rival, same.right.mean())
 
 
 def knn(_: list[str]) -> None:

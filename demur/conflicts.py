@@ -1,4 +1,4 @@
-"""The settings that do not go together. All others do."""
+"""The settings that do not go together. All others do. docs/commands.md lists these same messages."""
 
 from collections.abc import Callable
 from typing import TYPE_CHECKING
@@ -77,6 +77,8 @@ NO_TABLE_FOR_FIELDS = "Several outputs take three payoffs for each field, and no
 ONE_PAIR = "--against takes one --program, one --data and at most one --risk."
 AS_MEASURED = "--against runs two programs as they were measured: it takes no methods, prompts or model settings."
 FOR_A_GATE = "--max-drop, --model-cost and --call-cost are for compare with --against."
+ELSEWHERE: tuple[str, ...] = (KEEPS_PROMPTS, KEEPS_MEMORY, CAPS_ON_OWN_PAYOFFS, CAPS_ON_OWN_SKILLS, POLICY_CAPS)
+ELSEWHERE += (TABLE_OR_FUNCTION, ONE_FIELD, ONE_OUTPUT, NO_TABLE_FOR_FIELDS, ONE_PAIR, AS_MEASURED, FOR_A_GATE)
 
 
 def check_together(options: "CompileOptions") -> None:

@@ -150,7 +150,7 @@ class PlanReport(Settings):
 
     split: SplitSizes
     left_out: int
-    frequent: NotRequired[Frequent]
+    frequent: NotRequired[Frequent]  # the questions that recur so often that they steer nothing
     weighted: NotRequired[bool]  # whether `label` drew the rows, so that the splits repeat some
     unfair: NotRequired[str]  # why the rows are no sample of the traffic, so that no figure holds for it
     own_judge: NotRequired[bool]  # whether the user's `match` or metric said what is right
@@ -255,7 +255,7 @@ class RoutingReport(TypedDict):
 
 class RunFields(PlanReport):
     memory: NotRequired[MemoryReport]
-    if_copies_recur: NotRequired[RoutingReport]
+    if_copies_recur: NotRequired[RoutingReport]  # what to expect if near copies of its rows keep coming
     search: SearchReport
     caps: CapsReport | None
     warnings: list[str]
@@ -329,9 +329,9 @@ class CompileReport(RunFields, Verdict):
     usage: Usage
     methods: dict[str, Score]
     refuse_everything: Baseline
-    answer_everything: NotRequired[Score]
+    answer_everything: NotRequired[Score]  # the program's own guesses, had none been held back
     compiled_minus: dict[str, Difference]
-    gains: dict[str, Difference] | None
+    gains: dict[str, Difference] | None  # of calibration, and of the search
     more_test_questions: dict[str, int]
     labels: list[LabelRow]
     examples: list[Example]
@@ -363,15 +363,15 @@ class Answering(Baseline):
 class PolicyReport(Answering, Verdict):
     risk: str
     n: int
-    questions: NotRequired[int]
-    answers_from: float | None
+    questions: NotRequired[int]  # the distinct ones among the rows
+    answers_from: float | None  # the lowest logged confidence at which it answers
     always_answer: Answering
     refuse_everything: Baseline
     more_labels: int | None
     auroc: NotRequired[float | None]
     warnings: NotRequired[list[str]]
     uncapped: NotRequired[Answering]
-    cost_of_caps: NotRequired[Difference]
+    cost_of_caps: NotRequired[Difference]  # in S
     caps: NotRequired[CapsReport]
     cascade: NotRequired[CascadeReport]
 
