@@ -21,6 +21,9 @@ class ModelCard:
     most_top_tokens: int | None = field(default=None, compare=False)  # its server's limit on alternatives to a token
     settings: dict[str, Any] = field(default_factory=dict, hash=False)  # all others that shape a reply
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update({"settings": {}, **state})  # which a released pickle lacks
+
     @property
     def is_hosted(self) -> bool:
         return not self.needs_address and self.weights is None

@@ -73,7 +73,7 @@ class _Bill:
 
 
 def _limited(request: Request, tokens: int) -> Request:
-    return replace(request, config=replace(request.config, max_tokens=tokens or None))
+    return replace(request, config=replace(request.config, max_tokens=tokens))
 
 
 class Meter:
@@ -114,11 +114,12 @@ class Meter:
         price, sent = self.price, request
         most = least = 0.0
         if price and self.purse.max_cost is not None:
+            limit = request.config.max_tokens or price.longest_reply
+            room = min(max(thinking_budget(request.config.extensions or {}) + LEAST_ROOM, self._longest), limit)
             most = price.at_most(request, self._tier)
-            least = price.at_most(_limited(request, self._least_room(request)), self._tier)
+            least = min(price.at_most(_limited(request, room), self._tier), most)
         with self._paying(most, least) as bill:
             if bill.reserved < most:
-                room, limit = self._least_room(request), request.config.max_tokens or 0
                 sent = _limited(request, room + int((limit - room) * (bill.reserved - least) / (most - least)))
             response = send(sent)
             bill.usage, bill.cost = response.usage, price.billed(sent, response) if price else 0.0
@@ -151,11 +152,6 @@ class Meter:
         finally:
             self.purse.settle(bill.reserved, cost)
         self.succeeded(bill.usage, monotonic() - started, bill.cost or 0.0)
-
-    def _least_room(self, request: Request) -> int:
-        """A limit on its reply that is likely to be enough."""
-        budget = thinking_budget(request.config.extensions or {})
-        return min(max(budget + LEAST_ROOM, self._longest), request.config.max_tokens or 0)
 
     def admit(self) -> None:
         with self._lock:

@@ -1,7 +1,6 @@
 """The first skill done another way: a memory answers from the labelled rows, with no call."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from itertools import compress, repeat
@@ -10,7 +9,7 @@ from typing import Any
 import dspy
 import numpy as np
 
-from demur.errors import InputError
+from demur.errors import InputError, ModelError
 from demur.models.embedder import FIRST, NO_EMBEDDER, OWN, Embedder, EmbedderLike, Recipe, connect_embedder, named
 from demur.models.hosted_embedder import Access, Rejected, share_addresses
 from demur.models.purse import Purse
@@ -122,11 +121,13 @@ class Recall(dspy.Module):
         return rest
 
     def join_run(self, purse: Purse, *, cache: bool) -> None:
-        """For a command, which counts a hosted embedder's requests, and stops at once at a wrong key."""
+        """For a command, which counts a hosted embedder's requests, and stops at once if it cannot be reached."""
         self.access = replace(self.access, purse=purse, cache=cache)
         if not self.embedder or self.embedder.hosted:
-            with suppress(dspy.DSPyError):  # an outage fails each row
+            try:
                 self.connect(self.embedder and self.embedder.name)
+            except dspy.DSPyError as error:  # every row would wait out its retries
+                raise ModelError(error.message) from None
 
     def connect(self, given: EmbedderLike = None) -> Embedder:
         """Vectors of another embedder mean nothing to this memory, so it is tried on a text whose vector is known."""

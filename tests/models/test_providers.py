@@ -360,6 +360,12 @@ def test_a_call_costs_what_its_tier_and_its_cache_writes_do(provider, name, sett
     assert purse.spent == spending(model)["cost"] == pytest.approx(cost)
 
 
+def test_a_modules_lm_with_no_limit_on_its_replies_runs_under_a_small_cap(provider):
+    provider("openai/")
+    model = for_run(connect("openai/gpt-4o").with_settings(None, None), purse=Purse(0.02))
+    assert decide(model).outcome == "correct"
+
+
 def test_the_cap_holds_on_the_priority_tier(provider):
     provider("openai/", wordy)
     purse = Purse(0.5)
