@@ -2,7 +2,7 @@
 
 python benchmarks/cascade.py LOG [SPLITS]
 
-LOG has id, model, correct and confidence for the four models below. docs/cascades.md names its source.
+LOG has id, model, correct and confidence for the four models below. docs/peers.md names its source.
 """
 
 import itertools

@@ -1,4 +1,4 @@
-"""Several outputs, and several labels to a row, beside simple rivals. docs/fields.md names the sources.
+"""Several outputs, and several labels to a row, beside simple rivals. docs/peers.md names the sources.
 
 Usage: fields.py intents FOLDER | helpdesk FOLDER | products FILE | receipts FILE [VALIDATION TEST [MAX_CALLS]]
 """

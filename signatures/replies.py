@@ -38,7 +38,8 @@ _NEXT_LABEL = re.compile(
 _ALSO = re.compile(
     r"\b(?i:as well as|also (?:accept|be|pick|choose)|versus|vs\.?)\s+\(?(?P<after>[A-Z])(?![\w']| [a-z])"
     r"|(?:[.,;:(]|\b(?i:but|and|though|although))\s*\(?(?P<before>[B-HJ-Z]|[AI](?=\)? is))\)?\s+"
-    r"(?:(?:is|could|might|may|would) )?(?:be )?(?:also|too(?! \w)|close(?! \w)|possible|plausible|fits too)\b"
+    r"(?:(?:is|could|might|may|would) )?(?:be )?"
+    r"(?:also(?! (?:wrong|incorrect|false|not))|(?:(?:fit|work)s? )?too(?! \w)|close(?! \w)|possible|plausible)\b"
 )
 _WORD = re.compile(r"[^\W_]+")
 _ECHOED_WORDS = 3  # beside a label, that show it to be a quotation
@@ -217,7 +218,7 @@ def _option(
         return Reading(option, found["key"]) if option in named else None  # the key and the text disagree
     if _names_another(rest, option, by_key, choices):
         return None
-    if re.match(r"I,\s*(?!because|since|as\b)[a-z]", plain):  # as in "I, for one"
+    if re.match(r"I(?:,\s*(?!because|since|as\b)[a-z]|\W+(?i:think|guess|believe))", plain):  # as in "I, for one"
         return None
     # "A" in "A cat", "e" in "e.g." and "3" in "3.5" are not keys.
     set_apart = found["close"] or re.match(r"[.,:;!](?:\s|$)|\s+[-–\u2014(]|\s+(?:because|since|as)\b", rest)

@@ -87,7 +87,9 @@ def with_layout(flags: dict[str, Any]) -> dict[str, Any]:
     for name in ("max_error", "max_refusals", "metric"):
         if isinstance(arguments.get(name), list):
             arguments[name] = _by_field(name, arguments[name])
-    if arguments.get("risks"):
+    if any("=" in one for one in arguments.get("risks", ())):  # together they are one risk, by field
+        arguments["risks"] = [risk_from(arguments["risks"])]
+    elif arguments.get("risks"):
         arguments["risks"] = [risk_from(one) if ":" in one else one for one in arguments["risks"]]
     if arguments.get("parts"):
         arguments["parts"] = {skill: made("--part", name) for skill, name in by_skill(arguments["parts"]).items()}

@@ -43,6 +43,7 @@ def generation_defaults(name: str) -> tuple[float | None, int]:
     return defaults_for(name, hosted=False)[:2]
 
 
+# The two smaller ones answer at chance, and serve the tests.
 _CONVERTIBLE = re.compile(r"HuggingFaceTB/SmolLM2-(?:135M|360M|1\.7B)-Instruct")
 _SERVER_PREFIX = re.compile(r"^(?:openai|hosted_vllm|ollama|ollama_chat)/")
 

@@ -91,7 +91,7 @@ def remedy(error: Exception, model: str, key_variable: str | None, *, may_be_out
     if isinstance(error, dspy.LMAuthError | dspy.LMNotConfiguredError) or "API key not valid" in str(error):
         where = f"Set {key_variable} in the environment" if key_variable else "Check the credentials that DSPy is given"
         return f"The key for {model} is missing or was not accepted. {where}."
-    if isinstance(error, dspy.LMBillingError) or "credit balance" in str(error):
+    if isinstance(error, dspy.LMBillingError) or re.search("credit balance|insufficient_quota", str(error)):
         key = key_variable or "this key"
         return f"The account behind {key} cannot pay for {model}. Add credit; the same command then resumes."
     if isinstance(error, dspy.LMUnsupportedModelError) or getattr(error, "status", None) == 404:

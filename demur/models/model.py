@@ -37,7 +37,7 @@ UNNAMED_KEY = "the provider's key"
 TOP_TOKENS = 10
 LONGEST_WAIT = 300
 TRIES_FOR_TOKENS = 3
-_SERVERS_DIALS = ("thinking", "enable_thinking", "chat_template_kwargs", "reasoning_format")
+_SERVERS_DIALS = ("thinking", "enable_thinking", "chat_template_kwargs", "reasoning_format", "top_k", "extra_body")
 
 
 def address_in_environment(name: str) -> str | None:
@@ -144,16 +144,19 @@ class Model(dspy.BaseLM):
         sent = {name: value for name, value in card.settings.items() if name not in ROUTE}
         recorded: dict[str, Any] = {"rejects": card.rejects, "most_top_tokens": card.most_top_tokens}
         model.card = replace(self._card, settings=merged(self._card.settings, sent), **recorded)
-        model._lm = applied(self._lm, sent) if sent else self._lm
+        # One that the LM has already stays whole, with any secret inside it.
+        changed = {name: value for name, value in sent.items() if value != self._card.settings.get(name)}
+        model._lm = applied(self._lm, changed) if changed else self._lm
         return model.with_settings(card.temperature, card.max_tokens)
 
     def _build_adapter_request(self, prompt: Any, options: dict[str, Any] | None) -> Request:
         """DSPy's hook for an LM that stands for another. Only that one knows its provider's spelling of `thinking`."""
         unset = {name: None for name in self._lm.kwargs if name not in CLIENT_KEYS}
         options = generation_options(self, options)
-        # DSPy cannot know which of these the user's own chat server reads, and would turn them down.
-        is_own_server = isinstance(self._lm.engine, LM15Engine)
-        verbatim = {name: options.pop(name) for name in _SERVERS_DIALS if is_own_server and name in options}
+        # DSPy cannot know which of these the user's own chat server reads, and would drop or refuse them.
+        dials = _SERVERS_DIALS if isinstance(self._lm.engine, LM15Engine) else ()
+        verbatim = {name: options.pop(name) for name in dials if name in self._card.settings and name in options}
+        verbatim |= verbatim.pop("extra_body", {})
         request = build_request(self._lm, prompt, unset | options)
         if not verbatim:
             return request

@@ -10,7 +10,8 @@ import dspy
 from demur.errors import SetupError
 
 _MAY_HOLD_A_SECRET = re.compile(
-    r"key|secret|password|credential|auth|header|query|(?:^|_)token(?!_ids)(?:_|$)", re.IGNORECASE
+    r"(?<!cache_)key|secret|password|credential|auth|header|query|(?:^|_)token(?!_ids|_budget|_limit)(?:_|$)",
+    re.IGNORECASE,
 )
 _SCHEMAS = ("response_format", "guided_json", "tools")  # whose names are those of the user's fields
 

@@ -20,6 +20,7 @@ ROUTE = {"model_type": ("auto", "chat", "responses", "text"), "engine": ("auto",
 _ATTRIBUTES = (*ROUTE, "use_developer_role")
 _ON_THE_CARD = {"temperature": "--temperature", "max_tokens": "--max-tokens", "max_completion_tokens": "--max-tokens"}
 _CONNECTION = CLIENT_KEYS - {"api_version", "custom_llm_provider"}
+_PYTHONS = {"True": True, "False": False, "None": None}
 _NOT_MISSED = {*_ON_THE_CARD, "api_key", "api_base", "base_url", "timeout", "rollout_id"}
 
 
@@ -41,7 +42,7 @@ def savable(settings: Mapping[str, Any]) -> dict[str, Any]:
 def settings_of(lm: dspy.BaseLM) -> dict[str, Any]:
     own = {name: value for name, value in lm.kwargs.items() if value is not None and name not in _NOT_MISSED}
     kept = savable(own)
-    if lost := own.keys() - kept.keys():
+    if lost := [name for name in own if name not in kept or without_secrets({name: own[name]}) != {name: own[name]}]:
         warnings.warn(
             f"A saved program leaves out {', '.join(sorted(lost))} of {lm.model}: it holds no secret, address or "
             "object. If that is needed, give the LM again with demur.load(path, lm=…).",
@@ -110,5 +111,5 @@ def _parsed(given: SettingsLike) -> dict[str, Any]:
         except ValueError as error:
             if text[0] in "{[":
                 raise InputError(f"--setting {name} is not valid JSON: {error}.") from None
-            settings[name] = text
+            settings[name] = _PYTHONS.get(text, text)
     return settings

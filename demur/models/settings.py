@@ -62,7 +62,8 @@ def _asks_for_thinking(settings: Mapping[str, Any]) -> bool:
 def thinking_budget(settings: Mapping[str, Any]) -> int:
     """Claude's, which the limit on a reply must exceed."""
     thinking = settings.get("thinking")
-    return int(thinking.get("budget_tokens") or 0) if isinstance(thinking, Mapping) else 0
+    budget = thinking.get("budget_tokens") if isinstance(thinking, Mapping) else None
+    return budget if isinstance(budget, int) else 0
 
 
 @lru_cache(maxsize=64)

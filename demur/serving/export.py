@@ -25,7 +25,7 @@ from demur.own_code import handed_over
 from demur.programs.program import Guarded, Program, load, read_state
 from demur.programs.skills.recall import memory_of
 from demur.programs.storage import program_file
-from demur.serving.own_code import carry, import_name, name_if_any
+from demur.serving.own_code import carry, import_name, name_if_any, sources_of
 from demur.serving.requirements import requirements_of
 from demur.serving.service import WEIGHTS
 from demur.serving.signature import example_for, signature_of
@@ -80,7 +80,9 @@ def export(
         if isinstance(program, Program):
             load(artifacts["program"], **handed_over(own))  # as the served model will
         artifacts |= _weights(loaded, scratch) if with_weights else {}
-        written = _save(loaded, scratch, Model(), artifacts, own, code_paths)
+        sources, installed = sources_of(name for kind, its in own.items() for name in _listed(kind, its) if ":" in name)
+        carried = carry([*map(Path, code_paths), *sources], scratch / "own")
+        written = _save(loaded, scratch, Model(), artifacts, own, carried, installed)
         if folder.exists():
             folder.rename(scratch / "replaced")
         written.rename(folder)
@@ -88,7 +90,10 @@ def export(
 
 
 def log_program(program: Program, run_id: str, module: str | None = None) -> str:
-    """Log the program under a run, ready for the registry. MLflow's `log_model` would call the model to try it."""
+    """Log the program under a run, ready for the registry. MLflow's `log_model` would call the model to try it.
+
+    The user's code goes by name alone: their package may hold data and keys, which only `export` is asked to copy.
+    """
     own = _own_code(program, name_if_any, module)
     client = mlflow.MlflowClient()
     logged = client.create_logged_model(client.get_run(run_id).info.experiment_id, "program", run_id)
@@ -172,12 +177,11 @@ def _save(
     description: Model,
     artifacts: Mapping[str, Path],
     own: Mapping[str, Any],
-    code_paths: Sequence[str | Path] = (),
+    carried: Sequence[str] = (),
+    installed: Sequence[str] = (),
 ) -> Path:
     logging.getLogger("mlflow").setLevel(logging.WARNING)
     logging.getLogger("mlflow.utils.environment").setLevel(logging.ERROR)  # it misses pip, which uv leaves out
-    names = [name for kind, its in own.items() for name in _listed(kind, its) if ":" in name]
-    carried, installed = carry(names, code_paths, scratch / "own")
     for package in ("demur", *(f"demur.{name}" for name in BUNDLED)):
         home = Path(import_module(package).__path__[0])
         for source in home.glob("*.py" if package == "demur" else "**/*.py"):

@@ -36,18 +36,26 @@ def import_name(code: Any) -> str:
 
 
 def name_if_any(code: Any) -> str:
-    """As `import_name`, with no call to try it. It is empty where the served model could not make the code again."""
-    with suppress(InputError, TypeError):
-        if isinstance(code, dspy.Module) and not isinstance(code, Checker):
-            inspect.signature(type(code).__init__).bind(code)
-        return import_name(code)
+    """As `import_name`, for a model that nobody asked for. It is empty unless that surely makes the same thing."""
+    with suppress(InputError):
+        if not isinstance(code, dspy.Module) or isinstance(code, Checker) or _has_its_defaults(code):
+            return import_name(code)
     return ""
 
 
-def carry(names: Iterable[str], further: Iterable[str | Path], folder: Path) -> tuple[list[str], list[str]]:
-    """Copy the packages that hold these names, and the user's others that they import. Also, the installed ones."""
+def _has_its_defaults(module: dspy.Module) -> bool:
+    """Whether each argument of its class is an attribute that still holds the default."""
+    if type(module).__init__ is dspy.Module.__init__:
+        return True
+    _, *arguments = inspect.signature(type(module).__init__).parameters.values()
+    held = vars(module)
+    return all(one.name in held and repr(held[one.name]) == repr(one.default) for one in arguments)
+
+
+def sources_of(names: Iterable[str]) -> tuple[list[Path], list[str]]:
+    """The packages that hold these names, and the user's others that they import. Also, the installed ones."""
     wanted, seen = [name.partition(":")[0].replace("/", ".").partition(".")[0] for name in names], {"demur"}
-    sources, installed = [Path(path) for path in further], set[str]()
+    sources, installed = list[Path](), set[str]()
     while wanted:
         if (top := wanted.pop()) in seen or top in sys.stdlib_module_names or not (spec := find_spec(top)):
             continue
@@ -58,6 +66,11 @@ def carry(names: Iterable[str], further: Iterable[str | Path], folder: Path) -> 
         else:
             sources.append(home)
             wanted += [name for file in (home.rglob("*.py") if home.is_dir() else [home]) for name in _imports(file)]
+    distributions: Mapping[str, list[str]] = _distributions() if installed else {}
+    return sources, sorted({one for top in installed for one in distributions.get(top, ())})
+
+
+def carry(sources: Iterable[Path], folder: Path) -> list[str]:
     folder.mkdir()
     for source in sources:
         if not source.exists():
@@ -67,10 +80,7 @@ def carry(names: Iterable[str], further: Iterable[str | Path], folder: Path) -> 
             shutil.copytree(source, folder / source.resolve().name, ignore=ignored, dirs_exist_ok=True)
         else:
             shutil.copyfile(source, folder / source.name)
-    distributions: Mapping[str, list[str]] = _distributions() if installed else {}
-    return [str(path) for path in folder.iterdir()], sorted(
-        {one for top in installed for one in distributions.get(top, ())}
-    )
+    return [str(path) for path in folder.iterdir()]
 
 
 def _imports(file: Path) -> Iterator[str]:

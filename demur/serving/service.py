@@ -8,9 +8,10 @@ from typing import Any
 
 import dspy
 
-from demur.errors import InputError
+from demur.errors import InputError, SetupError
 from demur.models.card import NO_MODEL
 from demur.models.connect import for_application
+from demur.models.failures import is_blocked
 from demur.models.model import Model
 from demur.own_code import handed_over
 from demur.programs.decision import Decision
@@ -89,9 +90,11 @@ def _opened(artifacts: Mapping[str, str], own_code: Mapping[str, Any]) -> Progra
 
 
 def _try(model: Model) -> None:
-    """One short call. It raises `SetupError` for a wrong key or name, and loads a local model's weights."""
+    """One short call. It raises `SetupError` for a wrong key, name or setting, and loads a local model's weights."""
     try:
         limit = {"max_tokens": 1} if model.prefills else {}  # a server might take a short limit for a fault
         for_application(model, cache=False).copy(num_retries=0)("Reply with OK.", n=1, **limit)
     except dspy.LMError as error:
+        if isinstance(error, dspy.LMInvalidRequestError) and not is_blocked(error):
+            raise SetupError(f"{model.card.name} turns down the program's settings: {error.message}") from None
         warnings.warn(f"{model.card.name} gave no reply as the service started: {error.message}", stacklevel=2)

@@ -3,7 +3,7 @@
 import json
 import os
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import cycle
@@ -68,13 +68,19 @@ def reach(pair: Pair, options: CompareOptions, purse: Purse) -> None:
             f"Each program runs on its own model, and neither calls {min(unknown)}. Refit one with --from."
         )
     addresses = _addresses(pair, options, names)
-    servers = [_server(card, addresses[name]) for name, card in cards]
+    # An address that names no model is for those that were compiled with one, if any of its programs' were.
+    private = {addresses[name] for name, card in cards if card.needs_address and isinstance(addresses[name], str)}
+    servers = [_server(card, addresses[name], private) for name, card in cards]
     models: dict[str, dict[str, Any]] = {name: {} for name in pair}
     for (name, card), address in zip(cards, servers, strict=True):
         lm = given.get(card.name) or _modules_lm(pair[name], card, address)
         lm, address = (None, address) if isinstance(lm, str | None) else (lm, None)
         card = replace(card, shared_keys=shared_keys(servers, card.shared_keys))
-        models[name][card.name] = reconnect(card, lm, address, timeout=options.timeout)
+        model = reconnect(card, lm, address, timeout=options.timeout)
+        # The user's LM has today's settings, and a new one may be the very change that is being tested.
+        models[name][card.name] = model.as_recorded(
+            replace(card, settings=dict.fromkeys(model.card.settings) | card.settings)
+        )
     most = options.max_calls and options.max_calls // max(len(cards), 1)
     for name, program in pair.items():
         program.lm = models[name]
@@ -96,9 +102,12 @@ def _addresses(pair: Pair, options: CompareOptions, models: set[str]) -> dict[st
     return dict(zip(pair, cycle(given), strict=False)) or dict.fromkeys(pair)
 
 
-def _server(card: ModelCard, addresses: Any) -> str | None:
-    """An address that names no model is for those that were compiled with one."""
-    given = addresses.get(card.name) if isinstance(addresses, Mapping) else addresses if card.needs_address else None
+def _server(card: ModelCard, addresses: Any, private: Collection[str]) -> str | None:
+    given = addresses
+    if isinstance(addresses, Mapping):
+        given = addresses.get(card.name)
+    elif card.weights or (addresses in private and not card.needs_address):
+        given = None
     if given == NO_ADDRESS:
         return None
     shared = os.environ.get("DEMUR_API_BASE") if card.needs_address and card.shared_keys != "none" else None

@@ -1,6 +1,7 @@
 """`compare --program NEW --against OLD`"""
 
 import json
+import operator
 from pathlib import Path
 
 import dspy
@@ -9,6 +10,8 @@ import pytest
 
 import demur
 from demur import InputError, Layout, Risk, Task
+from demur.cli.options import with_layout
+from demur.models.card import ModelCard
 from demur.models.connect import connect
 from demur.programs.chain import Chain
 from demur.programs.program import Program
@@ -165,3 +168,28 @@ def test_a_program_moves_to_a_model_with_no_token_probabilities(serve, has_modul
     state = new.program.dump_state()
     assert (state["confidence"]["kind"], state["answer"]["logprobs"]) == ("stated", False)
     assert new.report["methods"]["compiled"]["S"] > 0.5
+
+
+def test_each_program_is_sent_its_own_settings_whatever_the_lm_has_today(serve):
+    endpoint = serve(Student())
+    lm = lm_at(endpoint).copy(top_p=0.1)
+    for path, its in {"new.json": lm, "old.json": lm_at(endpoint)}.items():
+        Program(
+            Chain(Answer(logprobs=True), TokenProbability(), ExactExpectedValue(), risk="1,-8"), connect(its).card
+        ).save(path)
+    demur.compare([items(10)], programs=["new.json"], against="old.json", models=[lm])
+    assert [json.loads(request).get("top_p") for request in endpoint.requests] == [0.1] * 10 + [None] * 10
+
+
+def test_an_address_reaches_a_hosted_model_too(serve, monkeypatch):
+    endpoint, public = serve(Student()), serve(Student())
+    monkeypatch.setenv("OPENAI_API_KEY", "dummy")
+    monkeypatch.setenv("OPENAI_BASE_URL", public.url)
+    chain = Chain(Answer(logprobs=True), TokenProbability(), ExactExpectedValue(), risk="1,-8")
+    Program(chain, ModelCard("openai/gpt-4o-mini", temperature=0)).save("p.json")
+    demur.compare([items(10)], programs=["p.json"], against="p.json", api_bases=[endpoint.url])
+    assert (len(endpoint.requests), public.requests) == (10, [])
+
+
+def test_payoffs_by_field_are_one_risk():
+    assert with_layout({"risks": ["a=operator:add", "1,-2"]})["risks"] == [{"a": operator.add, "*": "1,-2"}]

@@ -85,10 +85,17 @@ def test_gemini_3_runs_at_the_temperature_that_google_advises(endpoint, monkeypa
 @pytest.mark.slow
 def test_settings_from_the_command_line_reach_the_export_and_a_refit(cli, serve, data, monkeypatch):
     endpoint, nested = serve(Student()), {"enable_thinking": False}
-    flags = ["top_p=0.9", "scripted:seed=3", "min_p=0.1", f"chat_template_kwargs={json.dumps(nested)}"]
+    flags = [
+        "top_p=0.9",
+        "scripted:seed=3",
+        "min_p=0.1",
+        "top_k=5",
+        "echo=False",
+        f"chat_template_kwargs={json.dumps(nested)}",
+    ]
     common = ["--data", data, "--max-calls", 100, "--api-base", endpoint.url, "--json"]
     ran = cli("compile", "--risk", "1,-8", "--model", "scripted", *common, *(f"--setting={one}" for one in flags))
-    expected = {"top_p": 0.9, "seed": 3, "min_p": 0.1, "chat_template_kwargs": nested}
+    expected = {"top_p": 0.9, "seed": 3, "min_p": 0.1, "top_k": 5, "echo": False, "chat_template_kwargs": nested}
     assert ran.json["model_settings"] == {"scripted": expected}
     monkeypatch.setenv("DEMUR_API_BASE", endpoint.url)
     served = mlflow.pyfunc.load_model(str(demur.export("compiled", "served")))
@@ -118,9 +125,10 @@ def test_a_bad_setting_stops_before_any_call(cli, endpoint, setting, cause):
 
 def test_secrets_are_not_saved_and_a_file_cannot_bring_an_address(endpoint):
     secrets = {"extra_headers": {"X-Pass": KEY}, "aws_secret_access_key": KEY, "extra_body": {"token": KEY, "k": 1}}
-    with pytest.warns(UserWarning, match="leaves out aws_secret_access_key, extra_headers"):
+    with pytest.warns(UserWarning, match="leaves out aws_secret_access_key, extra_body, extra_headers"):
         model = connect(dspy.LM("openai/m", api_base=endpoint.url, api_key=KEY, stop_token_ids=[2], **secrets))
     assert model.card.settings == {"stop_token_ids": [2], "extra_body": {"k": 1}, "model_type": "chat"}
+    assert model.as_recorded(model.card).kwargs["extra_body"] == secrets["extra_body"]
     state = json.loads(Path(saved(model)).read_text())
     del state["checksum"]
     state["model"]["settings"]["api_base"] = endpoint.url

@@ -13,7 +13,7 @@ from demur.errors import SetupError
 from demur.models.card import ModelCard
 from demur.programs.baselines import hand_written_chain
 from demur.programs.program import Program
-from demur.serving.own_code import carry
+from demur.serving.own_code import name_if_any, sources_of
 from demur.serving.requirements import requirements_of
 
 import modules
@@ -61,8 +61,8 @@ def test_a_package_in_a_further_environment_is_required_and_not_copied(monkeypat
     Path("my_layered_module.py").write_text("import dspy, layered")
     for folder in (overlay, Path.cwd()):
         monkeypatch.syspath_prepend(folder)
-    carried, installed = carry(["my_layered_module:make"], [], Path("own"))
-    assert ([Path(one).name for one in carried], installed) == (["my_layered_module.py"], ["dspy"])
+    carried, installed = sources_of(["my_layered_module:make"])
+    assert ([one.name for one in carried], installed) == (["my_layered_module.py"], ["dspy"])
 
 
 def test_it_fails_as_it_loads_for_a_wrong_key_or_no_address_but_not_for_an_outage(serve, monkeypatch):
@@ -72,6 +72,9 @@ def test_it_fails_as_it_loads_for_a_wrong_key_or_no_address_but_not_for_an_outag
     monkeypatch.setenv("DEMUR_API_KEY", "dummy")
     monkeypatch.setenv("DEMUR_API_BASE", serve(lambda call: error(401, "Bad key")).url)
     with pytest.raises(SetupError, match="not accepted"):
+        mlflow.pyfunc.load_model(folder)
+    monkeypatch.setenv("DEMUR_API_BASE", serve(lambda call: error(400, "Unrecognized argument: min_p")).url)
+    with pytest.raises(SetupError, match="min_p"):
         mlflow.pyfunc.load_model(folder)
     endpoint = serve(lambda call: error(503, "Down") if "OK" in call.text else Reply("ANSWER: billing", 0.9))
     monkeypatch.setenv("DEMUR_API_BASE", endpoint.url)
@@ -90,8 +93,17 @@ def test_past_tickets_can_be_kept_out_of_replies(monkeypatch, outputs):
     assert "fraud" in reply and "item " not in reply and "nearest" not in reply
 
 
+class Search(dspy.Module):
+    def __init__(self, depth=3):
+        self.depth = depth
+
+
+def test_a_class_stands_for_a_module_only_if_it_would_be_made_the_same():
+    assert [bool(name_if_any(one)) for one in (Search(), Search(10), modules.TwoSteps())] == [True, False, True]
+
+
 @pytest.mark.parametrize("has_name", [True, False])
-def test_a_guarded_compile_logs_a_model(serve, monkeypatch, capsys, has_name):
+def test_a_guarded_compile_logs_a_model_without_the_users_files(serve, monkeypatch, capsys, has_name):
     endpoint = serve(lambda call: Reply("OK") if "Reply with OK" in call.text else modules.Shopkeeper()(call))
     module = modules.TwoSteps() if has_name else modules.predict()
     with dspy.context(lm=modules.lm_at(endpoint)):
@@ -101,6 +113,7 @@ def test_a_guarded_compile_logs_a_model(serve, monkeypatch, capsys, has_name):
     monkeypatch.setenv("DEMUR_API_BASE", endpoint.url)
     config = None if has_name else {"module": "modules:predict"}
     model = mlflow.pyfunc.load_model(f"models:/{logged.model_id}", model_config=config)
+    assert not list(Path(mlflow.artifacts.download_artifacts(f"models:/{logged.model_id}")).rglob("modules.py"))
     assert model.predict({"context": "Shelf 1.", "question": "What colour is item 101?"})[0]["best_guess"] == "green"
 
 

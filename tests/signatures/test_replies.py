@@ -220,6 +220,8 @@ def test_an_answer_may_hold_a_labels_word():
         *((said, None) for said in ("B. But C fits too.", "B. I would also accept C.", "B, although A is possible")),
         *((said, None) for said in ("I think so", "I, for one, cannot tell", "A good guess is hard", "A cat")),
         *((said, "option B") for said in ("B. I am sure.", "B. A close look shows it.", "B. C is wrong.")),
+        *((said, None) for said in ("B. C would work too.", "I - think C")),
+        *((said, "option B") for said in ("B. C is also wrong.", "B (A is also incorrect)", "B. C is wrong too.")),
         ("I, because it is last", "option I"),
     ],
 )
