@@ -7,14 +7,16 @@ The memory is of ten rows a label. The rows to decide are the file's, with refer
 
 import operator
 import os
+import resource
 import sys
-import threading
+from collections.abc import Iterator
 from contextlib import suppress
-from pathlib import Path
 
 import mlflow
 import pandas
 from pyspark.sql import SparkSession
+from pyspark.sql.functions import pandas_udf
+from pyspark.sql.types import LongType
 
 import demur
 from demur.cli.app import main
@@ -29,29 +31,19 @@ def ask(rows: str) -> None:
         main(["ask", "--program", "compiled", "--data", rows, "--out", "asked.jsonl"])
 
 
-def workers_memory() -> int:
-    """Of the largest Python worker, in MB."""
-    sizes = [0]
-    for process in Path("/proc").glob("[0-9]*"):
-        with suppress(OSError):
-            if b"pyspark.daemon" in (process / "cmdline").read_bytes():
-                sizes.append(int((process / "statm").read_text().split()[1]) * 4096 // 10**6)
-    return max(sizes)
+@pandas_udf(LongType())
+def peak_memory(batches: Iterator[pandas.Series]) -> Iterator[pandas.Series]:
+    """Of the Python worker that runs this, in MB."""
+    for batch in batches:
+        yield pandas.Series([resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024] * len(batch))
 
 
 def on_spark(spark: SparkSession, udf: object, rows: str) -> tuple[float, int]:
-    """Seconds, and a worker's peak memory."""
-    table, peak, done = spark.read.parquet(rows).repartition(CORES), [0], threading.Event()
-
-    def watch() -> None:
-        while not done.wait(1):
-            peak.append(workers_memory())
-
-    threading.Thread(target=watch).start()
-    decided = table.select("id", udf("text").alias("decision"))
+    """Seconds, and the peak memory of the workers, which Spark keeps from one job to the next."""
+    decided = spark.read.parquet(rows).repartition(CORES).select("id", udf("text").alias("decision"))
     seconds = timed(lambda: decided.write.mode("overwrite").parquet("decided"))
-    done.set()
-    return seconds, max(peak)
+    peaks = spark.range(CORES, numPartitions=CORES).select(peak_memory("id")).collect()
+    return seconds, max(peak for (peak,) in peaks)
 
 
 if __name__ == "__main__":
