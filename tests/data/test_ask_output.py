@@ -36,15 +36,15 @@ def test_a_log_is_never_replaced(ask):
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "cp1252", "utf-16", None])
-def test_labels_are_never_replaced(ask, encoding):
+def test_a_label_file_is_never_replaced_filled_in_or_not(ask, encoding):
     out = Path("labelled.csv" if encoding else "labelled.xlsx")
-    for truth in ("", "billing"):
+    for truth, held in (("", "something else"), ("billing", "labels")):
         if encoding:
             out.write_text(f"log_row;Truth;question\n1;;café\n2;{truth};tea\n", encoding)
         else:
             write_workbook(out, [["log_row", "Truth", "question"], [1, "", "café"], [2, truth, "tea"]])
         before, ran = out.read_bytes(), ask("--out", out)
-        assert ("already holds labels" in ran.err) == (out.read_bytes() == before) == bool(truth)
+        assert f"already holds {held}" in ran.err and out.read_bytes() == before
 
 
 def test_truths_that_the_input_holds_too_are_no_loss(ask):

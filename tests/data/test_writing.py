@@ -73,9 +73,10 @@ def test_a_run_that_is_stopped_leaves_nothing_and_replaces_nothing():
     ],
 )
 def test_out_is_no_input_and_has_a_format(out, message):
-    for name in ("new.csv", "parts/a.csv", "compiled/program.json", "compiled/decided.csv"):
+    for name in ("new.csv", "parts/a.csv", "compiled/program.json"):
         Path(name).parent.mkdir(exist_ok=True)
         Path(name).write_text(json.dumps(name))
+    Path("compiled/decided.csv").write_text("id,action,threshold,reason\n1,refuse,0.9,unsure\n")
     Path("link.csv").symlink_to("new.csv")
     inputs = ("new.csv", "parts", Path("compiled"), None, "log.jsonl", "owner/name")
     check_out(Path("compiled/decided.csv"), *inputs)
