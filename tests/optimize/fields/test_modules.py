@@ -168,7 +168,8 @@ def test_the_log_is_labelled_and_checked_field_by_field(saved, cli):
     assert ran.code == 3 and "tax: 300 decisions" in ran.out
 
 
-def test_an_export_serves_the_fields(saved, monkeypatch):
+def test_an_export_serves_the_fields(saved, serve, monkeypatch):
+    monkeypatch.setenv("DEMUR_API_BASE", serve(lambda call: "OK").url)  # for the call that it makes as it loads
     demur.export(saved[0], "model", module="receipts:reader")
     served = mlflow.pyfunc.load_model("model")
     served.unwrap_python_model().program.lm = model()
