@@ -68,7 +68,7 @@ class Embedder:
         return connect_embedder, (self._embed if self.name == OWN else self.name, self.recipe, access)
 
 
-def named(embedder: EmbedderLike, otherwise: EmbedderLike = DEFAULT_EMBEDDER) -> EmbedderLike:
+def named(embedder: EmbedderLike, otherwise: EmbedderLike = None) -> EmbedderLike:
     return embedder or os.environ.get("DEMUR_EMBEDDER") or otherwise
 
 
@@ -81,7 +81,7 @@ def connect_embedder(
     """
     if callable(embedder):
         return embedder.following(recipe) if isinstance(embedder, Embedder) else Embedder(OWN, embedder, recipe or NEW)
-    name = str(named(embedder))
+    name = str(named(embedder, DEFAULT_EMBEDDER))
     if name == NO_EMBEDDER:
         return Embedder(name, lambda texts: np.zeros((len(texts), 0)))
     if (folder := Path(name).expanduser()).is_dir():

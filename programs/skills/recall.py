@@ -133,7 +133,7 @@ class Recall(dspy.Module):
         """Vectors of another embedder mean nothing to this memory, so it is tried on a text whose vector is known."""
         if self.embedder_name == NO_EMBEDDER:
             return connect_embedder(NO_EMBEDDER)
-        given = named(given, None)
+        given = named(given)
         if not given and self.embedder_name == OWN:
             raise InputError(
                 "This program's memory uses your own embedder. Hand it over: demur.load(path, embedder=…)."
