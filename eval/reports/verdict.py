@@ -142,7 +142,7 @@ def attribution(gains: Mapping[str, Difference], *, has_demos: bool, is_baseline
 
     first = f"Calibration and arithmetic alone, against the chain: {told('calibration')}."
     if is_baseline:
-        return f"{first} Nothing else did better on validation, so the program has no demonstrations."
+        return f"{first} Nothing else did clearly better on validation, so the program has no demonstrations."
     added = "Demonstrations and the search's other choices" if has_demos else "The search's choices (no demonstrations)"
     return f"{first} {added}, on top of that: {told('demonstrations')}."
 

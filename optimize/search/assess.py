@@ -135,9 +135,16 @@ def choose(assessments: Sequence[Assessment]) -> int:
 
 
 def choose_set(assessments: Sequence[Assessment]) -> int:
-    """Among one chain's sets of demonstrations, where log loss is the stand-in. They lengthen every prompt."""
-    fewest = min(one.demos for one in assessments)
-    merits = [one.merit._replace(stand_in=np.negative(one.losses), price=one.demos > fewest) for one in assessments]
+    """Among one chain's sets of demonstrations, where log loss is the stand-in.
+
+    They lengthen every prompt, so a set that earns no more than the shortest must lead by more than noise.
+    """
+    shortest = min(assessments, key=lambda one: one.demos)
+
+    def is_dear(one: Assessment) -> bool:
+        return one.demos > shortest.demos and one.net <= shortest.net + 1e-9
+
+    merits = [one.merit._replace(stand_in=np.negative(one.losses), price=is_dear(one)) for one in assessments]
     return choice.choose(merits, assessments[0].worth, LESSER_NOISE)
 
 

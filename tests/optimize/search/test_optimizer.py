@@ -159,7 +159,9 @@ def test_demonstrations_win_no_draw_and_no_log_loss_outweighs_a_clear_gap_in_s()
 
     none = trial(50, [0.5, 0.5], 0)
     assert choose_set([none, trial(50, [0.5, 0.5], 4)]) == 0
-    assert choose_set([none, trial(51, [0.0, 0.98], 4)]) == 0
+    assert choose_set([none, trial(50, [0.0, 0.98], 4)]) == 0  # sharper, but within noise
+    assert choose_set([none, trial(51, [0.0, 0.98], 4)]) == 1  # and it earns more
+    assert choose_set([none, trial(51, [0.0, 1.02], 4)]) == 0
     assert choose_set([none, trial(50, [0.4, 0.45], 4), trial(49, [0.3, 0.35], 4)]) == 2
     assert choose_set([none, trial(20, [0.3, 0.35], 4)]) == 0
 
