@@ -1,7 +1,7 @@
 """Run the graph of `onnx_graph` for several callers at once, without reading again what recent prompts shared.
 
-A pass over the weights takes as long as a dozen tokens do, so the prompts that are waiting share one. The
-`Generator` of onnxruntime-genai cannot take a prompt into a batch that has begun, and so is much slower at writing.
+A pass over the weights takes as long as a dozen tokens do, so the prompts that are waiting share one.
+onnxruntime-genai runs these weights too, but only on CUDA can a prompt join one of its batches that has begun.
 """
 
 from collections import deque
