@@ -23,6 +23,7 @@ from packaging.utils import parse_wheel_filename
 PROJECT = Path(__file__).parent.parent / "pyproject.toml"
 OLDEST_GLIBC = 31  # 2.31, which llguidance's wheels need
 NEWEST_PYTHON = 15  # 3.15, the last to try if requires-python has no upper bound
+SOURCE_ONLY = {"pyspark"}  # Python and jars, which install anywhere with no compiler
 
 
 @dataclass(frozen=True)
@@ -95,7 +96,7 @@ def offered(package: dict[str, Any]) -> set[tags.Tag]:
 def main() -> None:
     lock = new_lock()
     minors = [minor for minor in range(NEWEST_PYTHON + 1) if f"3.{minor}.0" in SpecifierSet(lock["requires-python"])]
-    packages = [(package, offered(package)) for package in lock["packages"]]
+    packages = [(package, offered(package)) for package in lock["packages"] if package["name"] not in SOURCE_ONLY]
     missing = defaultdict(list)
     for platform in PLATFORMS:
         for minor in minors:
