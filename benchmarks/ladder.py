@@ -23,7 +23,7 @@ from demur.eval.reports.tables import gap, span
 from demur.eval.scoring.runner import Result, Runner
 from demur.eval.scoring.score import always_answering, comparison, interval, points, score
 from demur.models.connect import connect, default_threads
-from demur.optimize.calibration.chain import evidence, raw_results
+from demur.optimize.calibration.chain import evidence, raw_results, variant
 from demur.optimize.presets import preset_for
 from demur.optimize.search.assess import assess
 from demur.optimize.search.candidates import Space
@@ -64,18 +64,26 @@ class Ladder:
     def tested(self, method) -> list[Result]:
         return self.runner.run(method, self.rows.test, RISK)
 
+    def with_set(self, number: int):
+        """The first trial's chain, calibrated anew with one of the race's sets."""
+        chain = self.space.build(replace(self.space.cheapest, answer_demos=number), self.demos)
+        return assess(chain, self.rows.validation, self.runner)[1]
+
+    @cached_property
+    def with_tuned_set(self):
+        return self.with_set(self.found.trials[self.found.chosen].settings["answer_demos"])
+
     def tuned(self) -> Rungs:
-        yield "Tuned demonstrations", [self.tested(self.found.winner)]
+        yield "demur", [self.tested(self.found.winner)]
+        yield "Tuned demonstrations", [self.tested(self.with_tuned_set)]
         yield "Calibration and arithmetic", [self.tested(self.found.baseline)]
         yield "Answer everything", [always_answering(self.tested(self.found.winner))]
 
     def random(self) -> Rungs:
         """The race's first sets, which are drawn like any other."""
-        runs = []
-        for number in range(1, RANDOM_SETS + 1):
-            chain = self.space.build(replace(self.space.cheapest, answer_demos=number), self.demos)
-            runs.append(self.tested(assess(chain, self.rows.validation, self.runner)[1]))
-            print(f"Set {number} scores {fmean(points(runs[-1], RISK)):.3f}.")
+        runs = [self.tested(self.with_set(number)) for number in range(1, RANDOM_SETS + 1)]
+        print("The sets score", ", ".join(f"{fmean(points(run, RISK)):.3f}" for run in runs))
+        print("Tuned minus random is", gap(comparison([self.tested(self.with_tuned_set)], runs, RISK)))
         yield "Random demonstrations", runs
 
     def hand_written(self) -> Rungs:
@@ -109,7 +117,8 @@ class Ladder:
         with others_silenced():
             anchored = reanchor(chain.answer, chain.confidence, self.rows.validation, self.runner, RISK)
         yield "ReAnchor", [self.tested(anchored)]
-        yield "The raw token probability", [under(scores > RISK.threshold, ours)]
+        yield "No calibrator", [self.tested(variant(chain, calibrator=None))]
+        yield "No calibrator, and one order", [self.tested(variant(self.with_tuned_set, calibrator=None))]
 
     def mipro(self) -> Rungs:
         from dspy_peers import mipro
@@ -132,7 +141,7 @@ def under(answered: np.ndarray, results: list[Result]) -> list[Result]:
 
 def climb(ladder: Ladder, parts: Sequence[str]) -> None:
     ours, scores = [ladder.tested(ladder.found.winner)], {}
-    print("| Method | S | Right | Wrong | Refused | Failed | Accuracy | Tuned minus this |")
+    print("| Method | S | Right | Wrong | Refused | Failed | Accuracy | demur minus this |")
     for name, runs in (rung for part in parts for rung in getattr(ladder, part.replace("-", "_"))()):
         fields = scores[name] = score([result for run in runs for result in run], RISK)
         fields["interval"] = interval(runs, RISK)

@@ -22,7 +22,7 @@ class Preset:
 
 # These last about ten minutes, an hour and several hours, on two cores that have VNNI.
 EMBEDDED = {
-    "light": Preset(Sizes(32, 100, 150), trials=13, demo_sets=8, methods=("stepwise", "chain")),
+    "light": Preset(Sizes(32, 100, 150), trials=14, demo_sets=8, methods=("stepwise", "chain")),
     "medium": Preset(Sizes(60, 200, 400), trials=26, demo_sets=12, later_sets=4),
     "heavy": Preset(Sizes(120, 400, 1500), trials=40, demo_sets=16, later_sets=8),
 }

@@ -10,6 +10,7 @@ import optuna
 from demur.errors import InputError
 from demur.optimize.search.demos import Demonstrations
 from demur.programs.chain import Chain
+from demur.programs.signals.option_order import OrderAgreement
 from demur.programs.signals.own import CheckerFunction, own_signals
 from demur.programs.signals.registry import Setting, Specialist, is_built_in, registered, specialists
 from demur.programs.signals.same_reply import SameReplyConfidence
@@ -22,7 +23,7 @@ from demur.risk import Risk
 from demur.signatures.steps import WORDING_COUNT
 
 Signal: TypeAlias = str | dspy.Module | CheckerFunction
-SAME_REPLY = SameReplyConfidence.name
+SAME_REPLY, OPTION_ORDER = SameReplyConfidence.name, OrderAgreement.name
 FREE = ("token-probability", "in-input", "present")
 
 
@@ -66,6 +67,11 @@ class Recipe:
     @property
     def calls(self) -> int:
         return 1 + sum(calls_of(name) for name in self.signals) + (self.decision == "model")
+
+    @property
+    def rereads(self) -> bool:
+        """A small model's surest mistakes often follow the letter, and a sheet in another order shows that."""
+        return self.sheet and OPTION_ORDER in self.signals
 
     def adding(self, signal: str) -> "Recipe":
         """With one more signal, which only a calibrator and arithmetic can make use of."""
@@ -134,6 +140,8 @@ class Space:
             plan.append(self.hand_written)
         plan += [replace(stated, confidence_demos=number) for number in later_sets]
         plan += [replace(leader, decision="model", decision_demos=number, calibrated=True) for number in later_sets]
+        if self._takes_sheets and OPTION_ORDER not in self.asked_for:
+            plan.append(leader.adding(OPTION_ORDER))
         if SAME_REPLY in self._usable(reasoning=False) and not self._opens_with_one_call:
             plan.append(one_call)
         if self.reasoning:
@@ -225,7 +233,7 @@ class Space:
 
     @property
     def _had_their_turn(self) -> set[str]:
-        return {*self.cheapest.signals, SAME_REPLY, *self.asked_for}
+        return {*self.cheapest.signals, SAME_REPLY, *self.asked_for, *[OPTION_ORDER] * self._takes_sheets}
 
     def _usable(self, reasoning: bool) -> list[str]:
         """The signals that this model and task can give."""

@@ -124,11 +124,11 @@ class RiskSearch(Teleprompter):
         self.on_start(slot)
         study = trial.study
         leader = self._leader(study) if _complete(study) else None
+        base = Recipe(**leader.user_attrs["recipe"]) if leader else space.cheapest
         lost = [t for t in study.get_trials(states=[TrialState.FAIL]) if t.user_attrs.get("slot") == slot]
         if lost and "recipe" in lost[-1].user_attrs:
             fixed: Recipe | None = Recipe(**lost[-1].user_attrs["recipe"])
         else:
-            base = Recipe(**leader.user_attrs["recipe"]) if leader else space.cheapest
             fixed = space.planned(slot, base, thorough=self.thorough)
         study.sampler = space.sampler(fixed, (self.seed * 1000 + slot) % 2**32)
         recipe = space.suggest(trial)
@@ -141,11 +141,14 @@ class RiskSearch(Teleprompter):
             "final_size": len(questions),
             "max_error": self.max_error,
         }
+        # Rereading is a few tokens on the user's own machine, so it counts as no dearer, and is not cut short.
+        is_spared = fixed is not None and recipe.rereads and not base.rereads
         rungs, pruned = [], False
         for rung, size in enumerate(_rung_sizes(len(questions))):
             assessment, fitted = assess(chain, questions[:size], self.runner, **judging)
+            assessment = replace(assessment, cost=assessment.cost - recipe.rereads)
             rungs.append(asdict(assessment))
-            if not (slot and leader and size < len(questions)):
+            if is_spared or not (slot and leader and size < len(questions)):
                 continue
             if space.races(slot):
                 trial.report(-assessment.log_loss - 1e-9 * slot, rung + 1)  # of sets that tie, only the first goes on
