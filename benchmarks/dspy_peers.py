@@ -1,6 +1,7 @@
 """DSPy's MIPROv2 and ReAnchor, each set up for the embedded model. `ladder.py` runs them."""
 
 from collections.abc import Sequence
+from statistics import fmean
 from typing import Any
 
 import dspy
@@ -52,6 +53,18 @@ def mipro(train: Sequence[Question], validation: Sequence[Question], runner: Run
         return optimizer.compile(
             student, trainset=examples(train), valset=examples(validation), program_aware_proposer=False
         )
+
+
+class MeanReading(dspy.Module):
+    """Several signals as one probability, for a rule that has no calibrator to weigh them."""
+
+    def __init__(self, confidence: dspy.Module) -> None:
+        super().__init__()
+        self.confidence = confidence
+
+    def forward(self, question: str, choices: list[str], guess: Guess) -> Belief:
+        belief = self.confidence(question=question, choices=choices, guess=guess)
+        return Belief(fmean(belief.signals.values() or [belief.probability]))
 
 
 class Submit(dspy.Signature):

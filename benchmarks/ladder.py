@@ -105,7 +105,7 @@ class Ladder:
 
     def peers(self) -> Rungs:
         """Each sets a threshold on the tuned program's own scores, from the same validation rows."""
-        from dspy_peers import reanchor
+        from dspy_peers import MeanReading, reanchor
         from threshold_peers import BEST
 
         chain, ours = self.found.winner, self.tested(self.found.winner)
@@ -114,10 +114,11 @@ class Ladder:
         scores[[not r.error for r in ours]] = evidence(chain, raw_results(chain, self.rows.test, self.runner))[0]
         for name, fit in BEST.items():
             yield name, [under(fit(*labelled, RISK)(scores), ours)]
+        mean = MeanReading(chain.confidence)
         with others_silenced():
-            anchored = reanchor(chain.answer, chain.confidence, self.rows.validation, self.runner, RISK)
+            anchored = reanchor(chain.answer, mean, self.rows.validation, self.runner, RISK)
         yield "ReAnchor", [self.tested(anchored)]
-        yield "No calibrator", [self.tested(variant(chain, calibrator=None))]
+        yield "No calibrator", [self.tested(variant(chain, confidence=mean, calibrator=None))]
         yield "No calibrator, and one order", [self.tested(variant(self.with_tuned_set, calibrator=None))]
 
     def mipro(self) -> Rungs:
