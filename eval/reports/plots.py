@@ -36,6 +36,7 @@ COLOURS = {
     "no-risk": "#777777",
     "chain-sees-reasoning": "#cc79a7",
 }
+HEIGHT = 3.1  # of a panel, in inches
 GUIDE: dict[str, Any] = {"color": "#333333", "linestyle": ":", "linewidth": 1.2}
 CLEAR = {"facecolor": "white", "edgecolor": "none", "pad": 0.3}
 STYLE: Any = {"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False, "font.size": 9.5}
@@ -44,7 +45,8 @@ STYLE: Any = {"text.parse_math": False, "axes.spines.top": False, "axes.spines.r
 def score_by_method(
     by_risk: Mapping[Risk, Mapping[str, Score]], caption: str = "", refusing: float | None = None
 ) -> bytes:
-    with picture("What each method earns, with 95% intervals", caption, len(by_risk)) as (panels, png):
+    height = max(HEIGHT, 0.35 * max(map(len, by_risk.values()), default=0))  # or a label would hide the dot above
+    with picture("What each method earns, with 95% intervals", caption, len(by_risk), height) as (panels, png):
         for axes, (risk, methods) in zip(panels, by_risk.items(), strict=True):
             for row, (name, fields) in enumerate(methods.items()):
                 axes.plot(headline_interval(fields), [row, row], color=_colour(name), linewidth=2)
@@ -160,11 +162,13 @@ def change_by_refusal(dots: Mapping[str, Sequence[tuple[float, float]]], caption
 
 
 @contextmanager
-def picture(title: str, caption: str, panels: int = 1) -> Iterator[tuple[list[Axes], io.BytesIO]]:
+def picture(
+    title: str, caption: str, panels: int = 1, height: float = HEIGHT
+) -> Iterator[tuple[list[Axes], io.BytesIO]]:
     columns, rows = min(panels, 2), math.ceil(panels / 2)
     png = io.BytesIO()
     with matplotlib.rc_context(STYLE):
-        figure = Figure(figsize=(5.4 * columns, 0.4 + 3.1 * rows), dpi=100, layout="constrained")
+        figure = Figure(figsize=(5.4 * columns, 0.4 + height * rows), dpi=100, layout="constrained")
         figure.suptitle(title, fontweight="bold", fontsize=10.5)
         yield [figure.add_subplot(rows, columns, index + 1) for index in range(panels)], png
         figure.supxlabel(caption, fontsize=8, color="#566170", wrap=True)
